@@ -1,0 +1,1 @@
+//! Catalog, indexes, planner, transactions and change streams.

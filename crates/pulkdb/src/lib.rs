@@ -1,0 +1,1 @@
+//! A MongoDB wire-protocol server that starts in milliseconds.

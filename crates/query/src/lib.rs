@@ -1,0 +1,1 @@
+//! Filters, projections, updates and JSON Schema.

@@ -1,0 +1,1 @@
+//! Sandboxed JavaScript over BSON values.

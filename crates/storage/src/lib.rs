@@ -1,0 +1,1 @@
+//! Ordered bytes with snapshots, atomic commits and a change log.

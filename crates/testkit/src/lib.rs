@@ -1,0 +1,1 @@
+//! A small client and the script runner that tests and tools share.

@@ -1,0 +1,1 @@
+//! BSON values, their order and their key encoding.

@@ -1,0 +1,1 @@
+//! Framing of the MongoDB wire protocol.
