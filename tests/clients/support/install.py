@@ -1,0 +1,110 @@
+"""Installs clients into the cache directory, each once.
+
+An installation is named after what it holds, so changing a version installs afresh, and clones or
+concurrent runs can share one cache.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import CLIENTS
+from .process import run
+
+CACHE = Path(os.environ.get("PULKDB_CLIENTS_CACHE", CLIENTS / ".cache")).resolve()
+
+
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def once(name: str, recipe: object, install: Callable[[Path], object]) -> Path:
+    """The directory that `install` fills, unless it did so before for an equal `recipe`."""
+    directory = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
+    with locked(directory.name):
+        if not (directory / ".installed").exists():
+            shutil.rmtree(directory, ignore_errors=True)
+            install(directory)
+            (directory / ".installed").touch()
+    return directory
+
+
+def conda(name: str, *packages: str) -> Path:
+    """The `bin` directory of an environment with these conda-forge packages."""
+
+    def install(directory: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise RuntimeError(f"{name} comes from conda-forge: put micromamba on the PATH")
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", directory, *channel, *packages)
+
+    return once(name, packages, install) / "bin"
+
+
+def debian(*packages: str) -> None:
+    """Installs Debian packages. They are the only thing that goes outside the cache."""
+    with locked("apt"):
+        query = ["dpkg-query", "--show", "--showformat=${db:Status-Status}\n", *packages]
+        states = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
+        if states != ["installed"] * len(packages):
+            apt = [*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600"]
+            run(*apt, "update")
+            run(*apt, "install", "--no-install-recommends", *packages, env={"DEBIAN_FRONTEND": "noninteractive"})
+
+
+def venv(name: str, *requirements: str) -> Path:
+    """The `bin` directory of a Python environment with these packages."""
+
+    def install(directory: Path) -> None:
+        run(sys.executable, "-m", "venv", directory)
+        run(directory / "bin/pip", "install", "--quiet", "--no-compile", *requirements)
+
+    return once(name, requirements, install) / "bin"
+
+
+def python_source(name: str, version: str) -> Path:
+    """The unpacked source distribution of a Python package, which holds its tests."""
+
+    def install(directory: Path) -> None:
+        pip = venv("build", "hatchling", "hatch-requirements-txt", "setuptools>=77", "setuptools_scm", "wheel") / "pip"
+        only_source = ["--no-binary", ":all:", "--no-deps", "--no-build-isolation"]
+        run(pip, "download", *only_source, "--dest", directory, f"{name}=={version}", env={"NO_EXT": "1"})
+        with tarfile.open(next(directory.glob("*.tar.gz"))) as archive:
+            archive.extractall(directory, filter="data")
+
+    return next(path for path in once(f"{name}-source", version, install).iterdir() if path.is_dir())
+
+
+def node() -> Path:
+    return conda("node", "nodejs=24") / "node"
+
+
+def node_path() -> str:
+    """A PATH that finds our Node first."""
+    return f"{node().parent}{os.pathsep}{os.environ['PATH']}"
+
+
+def npm(name: str, *packages: str) -> Path:
+    """A `node_modules` directory with these packages. Their install scripts do not run."""
+
+    def install(directory: Path) -> None:
+        options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+        run("npm", "install", *options, "--prefix", directory, *packages, env={"PATH": node_path()})
+
+    return once(name, packages, install) / "node_modules"
+
+
+def database_tools() -> Path:
+    """The directory of mongodump, mongorestore and the rest."""
+    return conda("mongo-tools", "mongo-tools")
