@@ -1,1 +1,34 @@
 //! Ordered bytes with snapshots, atomic commits and a change log.
+//!
+//! Keys live in numbered [`Space`]s, one for each collection or index. A writer takes a [`Snapshot`],
+//! gathers its changes in a [`Transaction`] and hands that to [`Store::commit`], starting over on
+//! [`Error::Conflict`]:
+//!
+//! ```text
+//! let mut txn = Transaction::new(store.snapshot()?);
+//! txn.put(space, b"key", b"value");
+//! store.commit(&txn)?;
+//! ```
+//!
+//! This crate knows nothing of BSON or queries. `docs/storage.md` describes the files.
+
+mod error;
+mod local;
+mod memory;
+mod store;
+mod transaction;
+mod tree;
+
+pub use bytes::Bytes;
+pub use error::{Error, Result};
+pub use memory::memory;
+pub use store::{
+    Change, Direction, EVERYTHING, FIRST_ID, KeyRange, OnDurable, Options, Position, Snapshot, Space,
+    Statistics, Store, Totals, Visit,
+};
+pub use transaction::Transaction;
+
+/// Opens the store kept in a directory.
+pub fn open(path: &std::path::Path, _: Options) -> Result<std::sync::Arc<dyn Store>> {
+    Err(Error::Open(format!("cannot store data in {}: use --storageEngine inMemory", path.display())))
+}
