@@ -1,0 +1,99 @@
+//! What lets an operation be stopped, and lets it get out of the way of others.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::{Code, Result, bail, ensure};
+
+/// How long an operation may hold an event-loop thread.
+const INLINE_TIME: Duration = Duration::from_millis(1);
+const CALLS_PER_CHECK: u32 = 64;
+
+thread_local! {
+    static CALLS: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Stops an operation from another thread, with the code that it then fails with.
+#[derive(Default)]
+pub struct KillSwitch(AtomicI32);
+
+impl KillSwitch {
+    pub fn kill(&self, code: Code) {
+        self.0.store(code.0, Relaxed);
+    }
+
+    pub fn reset(&self) {
+        self.0.store(0, Relaxed);
+    }
+}
+
+/// One operation's deadline and kill switch. The default has neither.
+pub struct Context {
+    started: Instant,
+    deadline: Option<Instant>,
+    kill: Option<Arc<KillSwitch>>,
+    leave_event_loop: fn(),
+    left: AtomicBool,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new(None, || {})
+    }
+}
+
+impl Context {
+    /// `leave_event_loop` is called at most once, when the operation runs long or is about to wait.
+    pub fn new(kill: Option<Arc<KillSwitch>>, leave_event_loop: fn()) -> Self {
+        Self { started: Instant::now(), deadline: None, kill, leave_event_loop, left: AtomicBool::new(false) }
+    }
+
+    pub fn started(&self) -> Instant {
+        self.started
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.deadline = deadline;
+    }
+
+    /// Call once per turn of any loop that input can make long. Most calls only count.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        let calls = CALLS.get().wrapping_add(1);
+        CALLS.set(calls);
+        if calls.is_multiple_of(CALLS_PER_CHECK) { self.check_now() } else { Ok(()) }
+    }
+
+    /// [`Context::check`] for loops with slow turns.
+    pub fn check_now(&self) -> Result<()> {
+        match self.kill.as_ref().map_or(Code(0), |kill| Code(kill.0.load(Relaxed))) {
+            Code(0) => {}
+            Code::InterruptedAtShutdown => bail!(Code::InterruptedAtShutdown, "interrupted at shutdown"),
+            code => bail!(code, "operation was interrupted"),
+        }
+        let now = Instant::now();
+        ensure!(
+            self.deadline.is_none_or(|end| now < end),
+            Code::MaxTimeMSExpired,
+            "operation exceeded time limit"
+        );
+        if now - self.started > INLINE_TIME {
+            self.blocking(|| ());
+        }
+        Ok(())
+    }
+
+    /// Runs work that waits, or that runs long without calling `check`.
+    pub fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        if !self.left.load(Relaxed) && !self.left.swap(true, Relaxed) {
+            (self.leave_event_loop)();
+        }
+        work()
+    }
+}
