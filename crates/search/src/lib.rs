@@ -1,1 +1,5 @@
-//! Geometry and text search algorithms.
+//! Geometry and text search: what the geospatial and `$text` operators mean, and the keys their indexes
+//! hold. This crate knows neither filters nor storage.
+
+pub mod geo;
+pub mod text;

@@ -1,0 +1,85 @@
+//! A location as a document stores it.
+
+use pulkdb_value::{Code, Result, ValueRef, bail, ensure};
+
+use super::cell::CellId;
+use super::geojson;
+use super::legacy::{members, position, starts_with_number};
+use super::plane::Point;
+use super::shape::{Shape, cover_shapes};
+
+/// A stored shape is indexed under about this many cells.
+const STORED_CELLS: usize = 4;
+
+#[derive(Debug)]
+pub enum Geometry {
+    /// A legacy pair or a GeoJSON point. Either serves on the plane and, within bounds, on the sphere.
+    Point(Point),
+    Shapes(Shapes),
+}
+
+/// Any other GeoJSON geometry, flattened.
+#[derive(Debug)]
+pub struct Shapes {
+    pub(super) parts: Vec<Shape>,
+    /// A polygon with strict winding order, which only a query may use.
+    pub(super) big: bool,
+    /// A `Multi` type or a collection.
+    pub(super) multiple: bool,
+}
+
+impl Geometry {
+    fn parse(name: &str, value: ValueRef) -> Result<Self> {
+        match value {
+            ValueRef::Array(_) => position(value).map(Self::Point),
+            ValueRef::Document(object) if starts_with_number(object) => {
+                match geojson::type_of(object).map(|_| geojson::parse(object)) {
+                    Some(Ok(geometry)) => Ok(geometry),
+                    _ => position(value).map(Self::Point),
+                }
+            }
+            ValueRef::Document(object) => geojson::parse(object),
+            _ => bail!(Code::BadValue, "geo element must be an array or object: {name}: {value}"),
+        }
+    }
+
+    /// The geometry that a value holds, if it holds a valid one.
+    pub fn of(value: ValueRef) -> Option<Self> {
+        let fields = members(value)?;
+        // Spares most other values the cost of an error message.
+        if !starts_with_number(fields) && fields.get("type").is_missing() {
+            return None;
+        }
+        Self::parse("", value).ok().filter(|geometry| !matches!(geometry, Self::Shapes(shapes) if shapes.big))
+    }
+
+    /// Parses the value of the field `name` for a `2dsphere` index of the given version.
+    pub fn for_sphere_index(name: &str, value: ValueRef, version: i64) -> Result<Self> {
+        let geometry = Self::parse(name, value)?;
+        match &geometry {
+            Self::Point(point) => {
+                ensure!(
+                    point.is_on_earth(),
+                    Code::BadValue,
+                    "can't project geometry into spherical CRS: {value}"
+                );
+            }
+            Self::Shapes(shapes) => {
+                ensure!(!shapes.big, Code::BadValue, "can't index geometry with strict winding order");
+                ensure!(
+                    version > 1 || !shapes.multiple,
+                    Code::BadValue,
+                    "given geometry can't be indexed in the old index format"
+                );
+            }
+        }
+        Ok(geometry)
+    }
+}
+
+impl Shapes {
+    /// The cells that an index files the shapes under.
+    pub fn cells(&self) -> impl Iterator<Item = CellId> {
+        cover_shapes(&self.parts, STORED_CELLS).into_iter().map(|(cell, _)| cell)
+    }
+}

@@ -1,0 +1,54 @@
+//! Turns text into terms: split into words, drop stop words, fold case, stem and strip diacritics.
+
+use std::borrow::Cow;
+
+use rust_stemmers::Stemmer;
+
+use super::language::Language;
+use super::unicode::{fold_case, is_delimiter, strip_diacritics};
+
+/// Which differences count. An index ignores both.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sensitivity {
+    pub case: bool,
+    pub diacritics: bool,
+}
+
+impl Language {
+    pub(super) fn for_each_term(&self, text: &str, sensitivity: Sensitivity, mut visit: impl FnMut(&str)) {
+        let (keeps_apostrophes, turkish) = (self.name == "english", self.name == "turkish");
+        let stemmer = self.stemmer.map(Stemmer::create);
+        // mongod reads text up to its first NUL.
+        let text = text.split('\0').next().unwrap_or_default();
+        let words =
+            text.split(|character| is_delimiter(character) && !(keeps_apostrophes && character == '\''));
+        let mut folded = String::new();
+        for word in words.filter(|word| !word.is_empty()) {
+            folded.clear();
+            folded.extend(word.chars().map(|character| fold_case(character, turkish)));
+            if self.is_stop_word(&folded) {
+                continue;
+            }
+            let word = if sensitivity.case { word } else { &folded };
+            let stem = stemmer.as_ref().map_or(Cow::Borrowed(word), |stemmer| stemmer.stem(word));
+            if sensitivity.diacritics || stem.is_ascii() {
+                visit(&stem);
+            } else {
+                visit(&stem.chars().filter_map(strip_diacritics).collect::<String>());
+            }
+        }
+    }
+
+    /// The text as phrases are compared: folded, but neither split nor stemmed.
+    pub(super) fn fold(&self, text: &str, sensitivity: Sensitivity) -> String {
+        let turkish = self.name == "turkish";
+        text.chars()
+            .map(|character| if sensitivity.case { character } else { fold_case(character, turkish) })
+            .filter_map(
+                |character| {
+                    if sensitivity.diacritics { Some(character) } else { strip_diacritics(character) }
+                },
+            )
+            .collect()
+    }
+}
