@@ -28,14 +28,13 @@ pub(super) fn parse(object: DocumentRef) -> Result<Geometry> {
     if kind == "Point" {
         return point(object).map(Geometry::Point);
     }
-    let big = kind == "Polygon" && has_strict_winding(object)?;
     let mut parts = Vec::new();
     match kind {
         "GeometryCollection" => add_collection(object.get("geometries"), &mut parts)?,
-        _ if big => parts.push(big_polygon(object.get("coordinates"))?),
+        "Polygon" if has_strict_winding(object)? => parts.push(big_polygon(object.get("coordinates"))?),
         _ => add_shapes(kind, object, &mut parts)?,
     }
-    Ok(Geometry::Shapes(Shapes { parts, big, multiple: !matches!(kind, "LineString" | "Polygon") }))
+    Ok(Geometry::Shapes(Shapes { parts, multiple: !matches!(kind, "LineString" | "Polygon") }))
 }
 
 /// The coordinates of a point, whose `type` the caller has checked.
@@ -193,7 +192,7 @@ fn big_polygon(coordinates: ValueRef) -> Result<Shape> {
         Code::BadValue,
         "Only one simple loop is allowed in a big polygon, instead provided {count} loops: {coordinates}"
     );
-    Ok(Shape::Polygon(Polygon { shell: ring(rings.get(0), coordinates)?, holes: Vec::new() }))
+    Ok(Shape::Polygon(Polygon { big: true, ..Polygon::new(ring(rings.get(0), coordinates)?) }))
 }
 
 fn polygon(coordinates: ValueRef) -> Result<Shape> {
@@ -201,7 +200,7 @@ fn polygon(coordinates: ValueRef) -> Result<Shape> {
     ensure!(rings.len() <= MAX_RINGS, Code::BadValue, "Polygon has more than {MAX_RINGS} loops");
     let mut members = rings.iter();
     let Some(first) = members.next() else { bail!(Code::BadValue, "Polygon has no loops.") };
-    let mut polygon = Polygon { shell: ring(first, first)?.smaller_side(), holes: Vec::new() };
+    let mut polygon = Polygon::new(ring(first, first)?.smaller_side());
     for member in members {
         let hole = ring(member, member)?.smaller_side();
         ensure!(

@@ -22,8 +22,6 @@ pub enum Geometry {
 #[derive(Debug)]
 pub struct Shapes {
     pub(super) parts: Vec<Shape>,
-    /// A polygon with strict winding order, which only a query may use.
-    pub(super) big: bool,
     /// A `Multi` type or a collection.
     pub(super) multiple: bool,
 }
@@ -50,7 +48,9 @@ impl Geometry {
         if !starts_with_number(fields) && fields.get("type").is_missing() {
             return None;
         }
-        Self::parse("", value).ok().filter(|geometry| !matches!(geometry, Self::Shapes(shapes) if shapes.big))
+        Self::parse("", value)
+            .ok()
+            .filter(|geometry| !matches!(geometry, Self::Shapes(shapes) if shapes.is_big()))
     }
 
     /// Parses the value of the field `name` for a `2dsphere` index of the given version.
@@ -65,7 +65,7 @@ impl Geometry {
                 );
             }
             Self::Shapes(shapes) => {
-                ensure!(!shapes.big, Code::BadValue, "can't index geometry with strict winding order");
+                ensure!(!shapes.is_big(), Code::BadValue, "can't index geometry with strict winding order");
                 ensure!(
                     version > 1 || !shapes.multiple,
                     Code::BadValue,
@@ -78,6 +78,10 @@ impl Geometry {
 }
 
 impl Shapes {
+    fn is_big(&self) -> bool {
+        matches!(&self.parts[..], [Shape::Polygon(polygon)] if polygon.big)
+    }
+
     /// The cells that an index files the shapes under.
     pub fn cells(&self) -> impl Iterator<Item = CellId> {
         cover_shapes(&self.parts, STORED_CELLS).into_iter().map(|(cell, _)| cell)

@@ -12,9 +12,15 @@ const LINE_TOLERANCE: f64 = 1e-10;
 pub(super) struct Polygon {
     pub shell: Ring,
     pub holes: Vec<Ring>,
+    /// Given with strict winding order, so it may exceed a hemisphere. Only a query may use one.
+    pub big: bool,
 }
 
 impl Polygon {
+    pub fn new(shell: Ring) -> Self {
+        Self { shell, holes: Vec::new(), big: false }
+    }
+
     pub fn rings(&self) -> impl Iterator<Item = &Ring> {
         std::iter::once(&self.shell).chain(&self.holes)
     }
@@ -29,7 +35,7 @@ impl Polygon {
         self.contains_point(point)
             || self.border_is_within(LEAF_DIAMETER, point) && {
                 let cell = Ring::new(Cell::leaf_at(point).outline());
-                self.intersects(&Polygon { shell: cell, holes: Vec::new() })
+                self.intersects(&Polygon::new(cell))
             }
     }
 
@@ -69,7 +75,8 @@ impl Polygon {
     }
 
     pub fn intersects_line(&self, line: &Chain) -> bool {
-        self.any_stretch(line, |inside, _| inside)
+        // A line that only touches the border intersects a big polygon, but not an ordinary one.
+        (self.big && self.shell.border.touches(line)) || self.any_stretch(line, |inside, _| inside)
     }
 
     /// Cuts the line where it passes the border, and asks `test` about each piece and whether it is inside.

@@ -111,7 +111,11 @@ impl Cap {
     }
 
     pub fn contains(&self, shape: &Shape) -> bool {
-        let &Shape::Point(point) = shape else { return shape.distance(-self.center) >= PI - self.radius };
+        let &Shape::Point(point) = shape else {
+            // The radius of the rest of the sphere, rounded as mongod rounds it.
+            let rest = 2.0 * (0.5 * (2.0 - self.chord * self.chord / 2.0)).sqrt().asin();
+            return shape.distance(-self.center) >= rest;
+        };
         let beyond = (point - self.center).length() - self.chord;
         beyond <= 0.0
             || beyond <= LEAF_DIAMETER && {

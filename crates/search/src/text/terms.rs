@@ -30,12 +30,33 @@ impl Language {
                 continue;
             }
             let word = if sensitivity.case { word } else { &folded };
-            let stem = stemmer.as_ref().map_or(Cow::Borrowed(word), |stemmer| stemmer.stem(word));
+            let stem = stemmer.as_ref().map_or(Cow::Borrowed(word), |stemmer| self.stem(stemmer, word));
             if sensitivity.diacritics || stem.is_ascii() {
                 visit(&stem);
             } else {
                 visit(&stem.chars().filter_map(strip_diacritics).collect::<String>());
             }
+        }
+    }
+
+    /// mongod's stemmers are an older Snowball release, which differs for two languages.
+    fn stem<'a>(&self, stemmer: &Stemmer, word: &'a str) -> Cow<'a, str> {
+        match self.name {
+            // Its rules spell ő and ű as Latin-1 had to.
+            "hungarian" => {
+                let swap = |character| match character {
+                    'ő' => 'õ',
+                    'õ' => 'ő',
+                    'ű' => 'û',
+                    'û' => 'ű',
+                    other => other,
+                };
+                stemmer.stem(&word.chars().map(swap).collect::<String>()).chars().map(swap).collect()
+            }
+            // It lacks the rule for these suffixes, and removes only their last letters.
+            "portuguese" if word.ends_with("ução") => word[..word.len() - 1].into(),
+            "portuguese" if word.ends_with("uções") => word[..word.len() - 2].into(),
+            _ => stemmer.stem(word),
         }
     }
 

@@ -74,7 +74,9 @@ impl Step {
             ("session", [session]) => self.session = Some((session.clone(), SessionUse::Plain)),
             ("txn", [session]) => self.session = Some((session.clone(), SessionUse::InTransaction)),
             _ => {
-                return Err(format!("there is no directive @{name} with {} arguments", arguments.len()).into());
+                return Err(
+                    format!("there is no directive @{name} with {} arguments", arguments.len()).into()
+                );
             }
         }
         Ok(())
