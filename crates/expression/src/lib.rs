@@ -1,1 +1,32 @@
-//! Aggregation expressions and accumulators.
+//! Aggregation expressions, accumulators and sort patterns.
+//!
+//! An [`Expression`] is parsed once in an [`Environment`], which folds its constants, and is then
+//! evaluated on many rows from any thread.
+//!
+//! ```text
+//! let total = Expression::parse(&doc! { "$multiply": array!["$price", "$qty"] }.into(), &environment)?;
+//! total.evaluate(&doc! { "price": 5, "qty": 2 }.into(), &cx)?   // 10
+//! ```
+//!
+//! Errors carry no prefix such as `Invalid $project`: whoever embeds the expression adds it.
+
+mod accumulators;
+mod call;
+mod dependencies;
+mod environment;
+mod evaluate;
+mod expression;
+mod fold;
+mod limits;
+mod operator;
+mod operators;
+mod parse;
+mod sort;
+
+pub use accumulators::{Accumulator, AccumulatorSpec, Sum, accumulator_names};
+pub use dependencies::Dependencies;
+pub use environment::{Environment, Variable};
+pub use expression::Expression;
+pub use operators::operator_names;
+pub use parse::{check_field_name, parse_field_path};
+pub use sort::{SortKey, SortPattern, SortSource};

@@ -1,0 +1,42 @@
+//! Bounds on computed values, checked before the memory is spent.
+
+use pulkdb_value::{ArrayBuilder, Code, MAX_DEPTH, Result, ValueRef, check_depth, ensure};
+
+/// The most that one value or one accumulator may hold.
+pub(crate) const MAX_BYTES: usize = 100 * 1024 * 1024;
+
+/// A value may pass the depth of a reply for a while, as in mongod, but not so far that code which
+/// recurses over it runs out of stack.
+const MAX_COMPUTED_DEPTH: usize = 2 * MAX_DEPTH + 16;
+/// A type, an empty name, a length and a terminator.
+const BYTES_PER_LEVEL: usize = 7;
+
+#[inline]
+pub(crate) fn check_size(operator: &str, bytes: usize) -> Result<()> {
+    ensure!(
+        bytes <= MAX_BYTES,
+        Code::ExceededMemoryLimit,
+        "{operator} would use too much memory and cannot spill"
+    );
+    Ok(())
+}
+
+/// Whether `value` may go inside a container that already takes `used` bytes.
+#[inline]
+pub(crate) fn check_nesting(operator: &str, used: usize, value: ValueRef) -> Result<()> {
+    let size = value.size();
+    check_size(operator, used + size)?;
+    ensure!(
+        size < MAX_COMPUTED_DEPTH * BYTES_PER_LEVEL || check_depth(value, MAX_COMPUTED_DEPTH),
+        Code::Overflow,
+        "cannot convert document to BSON because it exceeds the limit of {MAX_DEPTH} levels of nesting"
+    );
+    Ok(())
+}
+
+#[inline]
+pub(crate) fn push(operator: &str, array: &mut ArrayBuilder, value: ValueRef) -> Result<()> {
+    check_nesting(operator, array.size(), value)?;
+    array.push(value);
+    Ok(())
+}
