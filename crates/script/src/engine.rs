@@ -1,0 +1,125 @@
+//! A QuickJS runtime that knows the BSON types.
+
+use pulkdb_value::{Code, Error, Result, error};
+use rquickjs::context::EvalOptions;
+use rquickjs::object::Property;
+use rquickjs::{Coerced, Ctx, Exception, Function, JsLifetime, Object, Runtime, qjs};
+
+use crate::natives;
+
+/// Half of a thread's usual stack. The conversion of deep values counts against it too.
+const STACK_SIZE: usize = 1024 * 1024;
+/// The property that holds the MongoDB code of an error raised by the engine's own functions.
+const CODE: &str = "_mongoCode";
+
+/// Whose rules turn JavaScript values into BSON.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// mongod's: every number is a double, and a document that comes back unchanged keeps its types.
+    Server,
+    /// A driver's: whole numbers that fit are ints.
+    Client,
+}
+
+/// What the prelude hands back for [`crate::convert`] to use. See `js/types.js`.
+#[derive(Clone)]
+pub(crate) struct Hooks<'js> {
+    pub dialect: Dialect,
+    pub wrap: Function<'js>,
+    pub unwrap: Function<'js>,
+    pub document_prototype: Object<'js>,
+}
+
+// SAFETY: `Changed` is this type with only its lifetime replaced, as the trait requires.
+unsafe impl<'js> JsLifetime<'js> for Hooks<'js> {
+    type Changed<'to> = Hooks<'to>;
+}
+
+impl<'js> Hooks<'js> {
+    pub fn of(ctx: &Ctx<'js>) -> rquickjs::Result<Self> {
+        ctx.userdata::<Self>().map(|hooks| hooks.clone()).ok_or(rquickjs::Error::Unknown)
+    }
+}
+
+pub struct Engine(rquickjs::Context);
+
+impl Engine {
+    /// Runs `js/types.js` and then `prelude` in one scope, where `host` holds the common native functions
+    /// and those that `install` adds. Scripts see only what the prelude puts on `globalThis`.
+    pub fn start(
+        dialect: Dialect,
+        prelude: &str,
+        install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
+    ) -> Result<Self> {
+        let failed = |fault| error!(Code::JSInterpreterFailure, "cannot start JavaScript: {fault}");
+        let runtime = Runtime::new().map_err(failed)?;
+        runtime.set_max_stack_size(STACK_SIZE);
+        let engine = Self(rquickjs::Context::full(&runtime).map_err(failed)?);
+        engine.run(|ctx| {
+            let host = Object::new(ctx.clone())?;
+            natives::install(&host)?;
+            install(&host)?;
+            let mut options = EvalOptions::default();
+            options.filename = Some("prelude".into());
+            let source = ["(function (host) {", include_str!("../js/types.js"), prelude, "})"].concat();
+            ctx.eval_with_options::<Function, _>(source, options)?.call::<_, ()>((host.clone(),))?;
+            let (wrap, unwrap) = (host.get("wrap")?, host.get("unwrap")?);
+            let hooks = Hooks { dialect, wrap, unwrap, document_prototype: host.get("documentPrototype")? };
+            ctx.store_userdata(hooks).map(drop).map_err(|_| rquickjs::Error::Unknown)
+        })?;
+        Ok(engine)
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.0.runtime()
+    }
+
+    /// Does `work` in the engine. An exception becomes the error that mongod would report for it.
+    pub fn run<T>(&self, work: impl for<'js> FnOnce(&Ctx<'js>) -> rquickjs::Result<T>) -> Result<T> {
+        self.0.with(|ctx| {
+            // SAFETY: the runtime is alive and locked. QuickJS measures stack use from the position recorded
+            // here, and the last call may have come from another thread.
+            unsafe { qjs::JS_UpdateStackTop(self.0.get_runtime_ptr()) };
+            work(&ctx).map_err(|fault| match fault {
+                rquickjs::Error::Exception => describe(&ctx.catch()),
+                other => error!(Code::JSInterpreterFailure, "{other}"),
+            })
+        })
+    }
+}
+
+/// Raises `error` as an exception that keeps its code if nothing catches it.
+pub fn throw(ctx: &Ctx, error: Error) -> rquickjs::Error {
+    let raised = Exception::from_message(ctx.clone(), error.message()).and_then(|exception| {
+        exception.prop(CODE, Property::from(error.code().0)).map(|()| exception.throw())
+    });
+    raised.unwrap_or_else(|fault| fault)
+}
+
+fn describe(thrown: &rquickjs::Value) -> Error {
+    let text = || thrown.get::<Coerced<String>>().map_or_else(|_| "unknown".into(), |text| text.0);
+    let Some(exception) = thrown.as_exception() else {
+        return match thrown.is_object() {
+            true => error!(Code::JSInterpreterFailure, "uncaught exception: {} :\nundefined", text()),
+            // With no memory left even for an error, QuickJS throws null.
+            false if thrown.is_null() => error!(Code::JSInterpreterFailure, "Out of memory"),
+            false => error!(Code::UnknownError, "uncaught exception: {}", text()),
+        };
+    };
+    let stack = frames(&exception.stack().unwrap_or_default());
+    match exception.get::<_, i32>(CODE) {
+        Ok(code) => error!(code, "{}{stack}", exception.message().unwrap_or_default()),
+        Err(_) => error!(Code::JSInterpreterFailure, "{}{stack}", text()),
+    }
+}
+
+/// The script's own frames, each rewritten from `at f (<input>:1:9)` to mongod's `f@:1:9`.
+fn frames(stack: &str) -> String {
+    let frame = |line: &str| {
+        let (name, position) = line.trim().strip_prefix("at ")?.split_once("<input>")?;
+        let name = name.trim_end_matches([' ', '(']).replace("<anonymous>", "");
+        Some(format!("{name}@{}\n", position.trim_end_matches(')')))
+    };
+    let frames: String = stack.lines().filter_map(frame).collect();
+    if frames.is_empty() { frames } else { format!(" :\n{frames}") }
+}

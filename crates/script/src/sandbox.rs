@@ -1,0 +1,292 @@
+//! The JavaScript of one command: its functions share globals with each other and with nothing else.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use pulkdb_value::{Code, Context, Document, Error, Result, Str, Value, ensure, error};
+use rquickjs::function::{Func, Rest, This};
+use rquickjs::{Coerced, Ctx, Function, Persistent, Value as JsValue};
+
+use crate::{Dialect, Engine, from_js, throw, to_js};
+
+const MEMORY_LIMIT: usize = 256 * 1024 * 1024;
+/// For one call of one function, as in mongod.
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// For what one document emits.
+const EMIT_LIMIT: usize = 100 * 1024 * 1024;
+const SLEEP_SLICE: Duration = Duration::from_millis(10);
+
+/// Runs functions given as source text, compiling each once. The engine starts at the first call, and
+/// clones share it.
+///
+/// Source that is not a function is the body of one, which returns its last expression.
+#[derive(Clone, Default)]
+pub struct Sandbox(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    globals: Document,
+    running: Mutex<Option<Running>>,
+}
+
+/// Fields drop in order, and the engine must outlive its values.
+struct Running {
+    functions: HashMap<Str, Persistent<Function<'static>>>,
+    engine: Engine,
+    call: Rc<Call>,
+}
+
+// SAFETY: every `Rc` and pointer of the engine is reachable only through this value, so they all change
+// threads together, and the mutex around it keeps two threads from using them at once.
+unsafe impl Send for Running {}
+
+/// The state of the call in progress, which native functions and the interrupt handler share.
+struct Call {
+    /// Null between calls.
+    cx: Cell<*const Context>,
+    started: Cell<Instant>,
+    /// Why the call was interrupted.
+    interruption: Cell<Option<Error>>,
+    /// `None` unless a map function is running.
+    emitted: RefCell<Option<Emitted>>,
+}
+
+#[derive(Default)]
+struct Emitted {
+    pairs: Vec<(Value, Value)>,
+    size: usize,
+}
+
+impl Sandbox {
+    /// Each field of `globals` becomes a global variable.
+    pub fn with_globals(globals: Document) -> Self {
+        Self(Arc::new(Shared { globals, running: Mutex::default() }))
+    }
+
+    /// Reports a syntax error without running the function.
+    pub fn compile(&self, source: &Str, cx: &Context) -> Result<()> {
+        self.run(source, cx, |_, _| Ok(()))
+    }
+
+    pub fn call(&self, source: &Str, arguments: &[Value], cx: &Context) -> Result<Value> {
+        self.run(source, cx, |function, _| {
+            let ctx = function.ctx();
+            let arguments =
+                arguments.iter().map(|argument| to_js(ctx, argument)).collect::<rquickjs::Result<_>>()?;
+            from_js(&function.call((This(rquickjs::Object::new(ctx.clone())), Rest(arguments)))?)
+        })
+    }
+
+    /// `$where`: whether the function's result is truthy with `document` as `this` and as `obj`.
+    pub fn matches(&self, source: &Str, document: &Document, cx: &Context) -> Result<bool> {
+        self.run(source, cx, |function, _| {
+            let this = to_js(function.ctx(), &document.clone().into())?;
+            function.ctx().globals().set("obj", this.clone())?;
+            Ok(function.call::<_, Coerced<bool>>((This(this),))?.0)
+        })
+    }
+
+    /// `mapReduce`: the keys and values that the function emits with `document` as `this`.
+    pub fn map(&self, source: &Str, document: &Document, cx: &Context) -> Result<Vec<(Value, Value)>> {
+        self.run(source, cx, |function, call| {
+            let this = to_js(function.ctx(), &document.clone().into())?;
+            call.emitted.replace(Some(Default::default()));
+            let outcome = function.call::<_, ()>((This(this),));
+            let pairs = call.emitted.take().unwrap_or_default().pairs;
+            outcome.map(|()| pairs)
+        })
+    }
+
+    fn run<T>(
+        &self,
+        source: &Str,
+        cx: &Context,
+        work: impl for<'js> FnOnce(Function<'js>, &Call) -> rquickjs::Result<T>,
+    ) -> Result<T> {
+        // The engine's built-in functions can run long between two calls of the interrupt handler.
+        let mut running = cx.blocking(|| self.0.running.lock());
+        let first = running.is_none();
+        let Running { functions, engine, call } = match &mut *running {
+            Some(running) => running,
+            none => none.insert(Running::start()?),
+        };
+        let _lent = call.lend(cx);
+        let outcome = engine.run(|ctx| {
+            for (name, value) in self.0.globals.iter().take_while(|_| first) {
+                ctx.globals().set(name, to_js(ctx, &value)?)?;
+            }
+            let function = match functions.get(source) {
+                Some(function) => function.clone().restore(ctx)?,
+                None => {
+                    let function: Function = to_js(ctx, &Value::Code(source.clone()))?.get()?;
+                    functions.insert(source.clone(), Persistent::save(ctx, function.clone()));
+                    function
+                }
+            };
+            work(function, call)
+        });
+        call.interruption.take().map_or(outcome, Err)
+    }
+}
+
+impl Running {
+    fn start() -> Result<Self> {
+        let call = Rc::new(Call {
+            cx: Cell::new(ptr::null()),
+            started: Cell::new(Instant::now()),
+            interruption: Cell::default(),
+            emitted: RefCell::default(),
+        });
+        let [sleeping, emitting, watching] = [(); 3].map(|()| call.clone());
+        let engine = Engine::start(Dialect::Server, include_str!("../js/server.js"), |host| {
+            host.set(
+                "sleep",
+                Func::from(move |ctx: Ctx, millis: f64| {
+                    sleeping.sleep(millis).map_err(|error| throw(&ctx, error))
+                }),
+            )?;
+            host.set(
+                "emit",
+                Func::from(move |ctx: Ctx, arguments: Rest<JsValue>| {
+                    let arguments = arguments.iter().map(from_js).collect::<rquickjs::Result<_>>()?;
+                    emitting.emit(arguments).map_err(|error| throw(&ctx, error))
+                }),
+            )
+        })?;
+        engine.runtime().set_memory_limit(MEMORY_LIMIT);
+        engine.runtime().set_interrupt_handler(Some(Box::new(move || watching.check().is_err())));
+        Ok(Self { functions: HashMap::new(), engine, call })
+    }
+}
+
+/// Takes the context back from a [`Call`] before its borrow ends, also during a panic.
+struct Lent<'a>(&'a Call);
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        self.0.cx.set(ptr::null());
+    }
+}
+
+impl Call {
+    fn lend<'a>(&'a self, cx: &'a Context) -> Lent<'a> {
+        self.cx.set(cx);
+        self.started.set(Instant::now());
+        Lent(self)
+    }
+
+    fn check(&self) -> Result<()> {
+        // SAFETY: the pointer is set only while a `Lent` borrows the context. QuickJS takes only `'static`
+        // callbacks, so they cannot hold the borrow themselves.
+        let outcome = unsafe { self.cx.get().as_ref() }.map_or(Ok(()), Context::check_now).and_then(|()| {
+            ensure!(
+                self.started.get().elapsed() < TIME_LIMIT,
+                Code::Interrupted,
+                "JavaScript execution terminated"
+            );
+            Ok(())
+        });
+        outcome.inspect_err(|error| self.interruption.set(Some(error.clone())))
+    }
+
+    fn sleep(&self, millis: f64) -> Result<()> {
+        let (start, length) = (Instant::now(), Duration::from_millis(millis as u64));
+        while let Some(left) = length.checked_sub(start.elapsed()) {
+            std::thread::sleep(left.min(SLEEP_SLICE));
+            self.check()?;
+        }
+        Ok(())
+    }
+
+    fn emit(&self, arguments: Vec<Value>) -> Result<()> {
+        let mut emitted = self.emitted.borrow_mut();
+        let Emitted { pairs, size } =
+            emitted.as_mut().ok_or_else(|| error!(9712400, "Misplaced call to 'emit'"))?;
+        let [key, value]: [Value; 2] =
+            arguments.try_into().map_err(|_| error!(31220, "emit takes 2 args"))?;
+        *size += key.size() + value.size() + size_of::<(Value, Value)>();
+        ensure!(
+            *size < EMIT_LIMIT,
+            31292,
+            "Size of emitted values exceeds the set size limit of {EMIT_LIMIT} bytes"
+        );
+        pairs.push((if key.is_nullish() { Value::Null } else { key }, value));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pulkdb_value::{KillSwitch, doc};
+
+    use super::*;
+
+    fn call(source: &str, cx: &Context) -> Result<Value> {
+        Sandbox::default().call(&source.into(), &[], cx)
+    }
+
+    fn code(source: &str, cx: &Context) -> Code {
+        call(source, cx).unwrap_err().code()
+    }
+
+    #[test]
+    fn a_deadline_ends_loops_sleeps_and_regexes_and_cannot_be_caught() {
+        for source in [
+            "for (;;) try { for (;;); } catch (e) {}",
+            "try { sleep(1e9) } catch (e) {} return 1",
+            "/(a+)+$/.test('a'.repeat(99) + 'b')",
+            "({ get a() { for (;;); } })",
+            "Array.prototype.indexOf.call({ length: 2 ** 53 - 1 }, 1)",
+        ] {
+            let mut cx = Context::default();
+            cx.set_deadline(Some(Instant::now() + Duration::from_millis(30)));
+            assert_eq!(code(source, &cx), Code::MaxTimeMSExpired, "{source}");
+        }
+    }
+
+    #[test]
+    fn a_kill_ends_a_loop() {
+        let kill = Arc::new(KillSwitch::default());
+        kill.kill(Code::Interrupted);
+        assert_eq!(code("for (;;);", &Context::new(Some(kill), || {})), Code::Interrupted);
+    }
+
+    #[test]
+    fn memory_stack_and_results_are_bounded() {
+        let cx = Context::default();
+        assert_eq!(
+            code("var a = []; for (;;) a.push(new ArrayBuffer(1e8))", &cx),
+            Code::JSInterpreterFailure
+        );
+        assert_eq!(code("function f() { return f() }", &cx), Code::JSInterpreterFailure);
+        assert_eq!(code("var a = {}; a.a = a; return a", &cx), Code(17279));
+        assert_eq!(
+            code("var a = 'x'.repeat(1e6); for (var i = 0; i < 99; i++) a = [a, a]; return a", &cx),
+            Code(17260)
+        );
+    }
+
+    #[test]
+    fn nothing_outside_is_reachable() {
+        let names =
+            "[typeof require, typeof load, typeof std, typeof os, typeof process, typeof host, typeof db]";
+        assert_eq!(
+            call(&format!("{names}.every(type => type == 'undefined')"), &Context::default()).unwrap(),
+            true.into()
+        );
+    }
+
+    #[test]
+    fn globals_follow_a_sandbox_across_threads_and_reach_no_other() {
+        let count = |sandbox: &Sandbox| sandbox.call(&"++n".into(), &[], &Context::default());
+        let sandbox = Sandbox::with_globals(doc! { "n": 1 });
+        assert_eq!(count(&sandbox).unwrap(), Value::Double(2.0));
+        assert_eq!(std::thread::spawn(move || count(&sandbox)).join().unwrap().unwrap(), Value::Double(3.0));
+        assert_eq!(count(&Sandbox::default()).unwrap_err().code(), Code::JSInterpreterFailure);
+    }
+}
