@@ -1,1 +1,16 @@
-//! Filters, projections, updates and JSON Schema.
+//! Filters, projections, updates and JSON Schema, all working on raw BSON. This crate knows no storage.
+//!
+//! ```text
+//! let filter = Filter::parse(&doc! { "qty": doc! { "$lt": 5 } }, &environment, Features::ALL)?;
+//! let update = Update::parse(&doc! { "$inc": doc! { "qty": 1 } }, &[], &environment)?;
+//! if filter.matches(&item, &cx)? {
+//!     let updated = update.apply(&item, &filter, &cx)?;
+//! }
+//! ```
+
+mod filter;
+mod integer;
+mod update;
+
+pub use filter::{BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TypeSet, ValueSet};
+pub use update::{Update, Updated, describe_difference, finish_replacement, finish_upsert, upsert_seed};

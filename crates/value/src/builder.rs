@@ -11,7 +11,7 @@ macro_rules! doc {
     () => { $crate::Document::new() };
     ($($name:tt : $value:expr),+ $(,)?) => {{
         let mut builder = $crate::DocumentBuilder::new();
-        $(builder.push($name, &$value);)+
+        $(#[allow(unused_parens)] builder.push($name, &$value);)+
         builder.finish()
     }};
 }
@@ -233,12 +233,27 @@ impl ArrayBuilder {
         Self { fields: DocumentBuilder::with_capacity(bytes), length: 0 }
     }
 
+    /// Copies an element that keeps its position.
+    #[inline]
+    pub fn push_element(&mut self, element: Element) -> &mut Self {
+        self.length += 1;
+        self.fields.push_element(element);
+        self
+    }
+
+    /// Copies the elements of `array` in one piece to a builder that has none yet.
+    pub fn start_with(&mut self, array: ArrayRef) -> &mut Self {
+        let bytes = array.0.0;
+        self.fields.0.extend_from_slice(&bytes[4..bytes.len() - 1]);
+        self.length = array.len();
+        self
+    }
+
     /// Continues an array whose elements are copied in one piece.
     pub fn extending(array: ArrayRef) -> Self {
-        let bytes = array.0.0;
-        let mut fields = Vec::with_capacity(bytes.len() + 64);
-        fields.extend_from_slice(&bytes[..bytes.len() - 1]);
-        Self { fields: DocumentBuilder(fields), length: array.len() }
+        let mut builder = Self::with_capacity(array.0.0.len() + 64);
+        builder.start_with(array);
+        builder
     }
 
     pub fn len(&self) -> usize {

@@ -1,5 +1,6 @@
 //! Dates as milliseconds since the epoch, over the whole range of a long.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub const DAY: i64 = 86_400_000;
@@ -7,6 +8,13 @@ pub const DAY: i64 = 86_400_000;
 /// The machine's clock.
 pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
+
+/// A BSON timestamp for the clock's second, greater than every one returned before.
+pub fn next_timestamp() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_max((now() as u64 / 1000) << 32, Relaxed);
+    LAST.fetch_add(1, Relaxed) + 1
 }
 
 const DAYS_PER_ERA: i64 = 146_097;

@@ -1,0 +1,274 @@
+//! Evaluates a filter's tree on raw BSON, without allocating.
+
+use std::cell::Cell;
+use std::cmp::Ordering;
+
+use pulkdb_value::{
+    ArrayRef, Collation, Context, Document, DocumentRef, Path, Pattern, Result, Rounding, Row, ValueRef,
+    compare, equal, number::LONG_LIMIT,
+};
+
+use super::{Comparison, Node, Predicate};
+
+/// What `$expr` and `$where` see.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    Document(&'a Document),
+    Row(&'a Row),
+    Borrowed(DocumentRef<'a>),
+    /// The filter was parsed without those operators.
+    None,
+}
+
+pub(crate) struct Matcher<'a> {
+    subject: Subject<'a>,
+    collation: Option<&'a Collation>,
+    cx: &'a Context,
+    /// The element of the outermost array through which the last condition matched: what `$` means.
+    position: Cell<Option<usize>>,
+}
+
+impl<'a> Matcher<'a> {
+    #[inline]
+    pub fn new(subject: Subject<'a>, collation: Option<&'a Collation>, cx: &'a Context) -> Self {
+        Self { subject, collation, cx, position: Cell::new(None) }
+    }
+
+    pub fn position(&self) -> Option<usize> {
+        self.position.get()
+    }
+
+    #[inline]
+    pub fn matches(&self, node: &Node, document: DocumentRef) -> Result<bool> {
+        match node {
+            Node::Field(path, predicate) => self.in_document(path, 0, predicate, document),
+            other => self.matches_compound(other, document),
+        }
+    }
+
+    fn matches_compound(&self, node: &Node, document: DocumentRef) -> Result<bool> {
+        match node {
+            Node::And(children) => {
+                for child in children {
+                    if !self.matches(child, document)? {
+                        return Ok(false);
+                    }
+                    self.cx.check()?;
+                }
+                Ok(true)
+            }
+            Node::Or(_) => self.matches_any(node.children(), document),
+            Node::Nor(_) | Node::Not(_) => Ok(!self.matches_any(node.children(), document)?),
+            Node::Field(..) => self.matches(node, document),
+            Node::Always(outcome) => Ok(*outcome),
+            Node::Expr(expression) => self.with_row(|row| Ok(expression.evaluate(row, self.cx)?.is_truthy())),
+            Node::Where(source, sandbox) => {
+                self.with_row(|row| sandbox.matches(source, &row.document, self.cx))
+            }
+        }
+    }
+
+    /// Alternatives and negations never give `$` a position.
+    fn matches_any(&self, nodes: &[Node], document: DocumentRef) -> Result<bool> {
+        let position = self.position.get();
+        let found = self.any(nodes.iter(), |node| self.matches(node, document));
+        self.position.set(position);
+        found
+    }
+
+    #[inline]
+    fn any<T>(&self, items: impl Iterator<Item = T>, test: impl Fn(T) -> Result<bool>) -> Result<bool> {
+        for item in items {
+            if test(item)? {
+                return Ok(true);
+            }
+            self.cx.check()?;
+        }
+        Ok(false)
+    }
+
+    fn with_row(&self, test: impl FnOnce(&Row) -> Result<bool>) -> Result<bool> {
+        match self.subject {
+            Subject::Row(row) => test(row),
+            Subject::Document(document) => test(&document.clone().into()),
+            Subject::Borrowed(document) => test(&document.to_document().into()),
+            Subject::None => test(&Row::default()),
+        }
+    }
+
+    /// Follows `path` from its part `at`.
+    #[inline]
+    fn in_document(
+        &self,
+        path: &Path,
+        at: usize,
+        predicate: &Predicate,
+        fields: DocumentRef,
+    ) -> Result<bool> {
+        self.in_value(path, at + 1, predicate, fields.get(path.part(at)))
+    }
+
+    /// `value` is what the parts before `next` led to.
+    fn in_value(&self, path: &Path, next: usize, predicate: &Predicate, value: ValueRef) -> Result<bool> {
+        match value {
+            ValueRef::Array(_) if matches!(predicate, Predicate::ExprCompare(..)) => Ok(true),
+            ValueRef::Array(array) if next == path.depth() => self.at_array(predicate, array),
+            ValueRef::Array(array) => self.through_array(path, next, predicate, array),
+            _ if next == path.depth() => self.test(predicate, value),
+            ValueRef::Document(fields) => self.in_document(path, next, predicate, fields),
+            _ => self.test(predicate, ValueRef::Missing),
+        }
+    }
+
+    /// The path ends at an array: its elements count, then the array as a whole.
+    fn at_array(&self, predicate: &Predicate, array: ArrayRef) -> Result<bool> {
+        let whole_only = matches!(
+            predicate,
+            Predicate::Size(_) | Predicate::ElemMatchObject(_) | Predicate::ElemMatchValue(_)
+        );
+        Ok(!whole_only && self.find_element(array, |item| self.test(predicate, item))?
+            || self.test(predicate, ValueRef::Array(array))?)
+    }
+
+    /// The path goes on past an array: into each document in it, and into the element that a
+    /// numeric part names. Other elements give nothing, not even missing.
+    fn through_array(
+        &self,
+        path: &Path,
+        next: usize,
+        predicate: &Predicate,
+        array: ArrayRef,
+    ) -> Result<bool> {
+        if path.suffix(next).is_empty() {
+            return self.at_array(predicate, array);
+        }
+        let named = Path::position(path.part(next));
+        self.any(array.iter().enumerate(), |(position, item)| {
+            if let ValueRef::Document(fields) = item
+                && self.in_document(path, next, predicate, fields)?
+            {
+                self.position.set(Some(position));
+                return Ok(true);
+            }
+            match item {
+                _ if named != Some(position) => Ok(false),
+                _ if next + 1 == path.depth() => self.test(predicate, item),
+                ValueRef::Document(fields) => self.in_document(path, next + 1, predicate, fields),
+                ValueRef::Array(inner) => self.through_array(path, next + 1, predicate, inner),
+                _ => Ok(false),
+            }
+        })
+    }
+
+    #[inline]
+    fn find_element(&self, array: ArrayRef, test: impl Fn(ValueRef) -> Result<bool>) -> Result<bool> {
+        self.any(array.iter().enumerate(), |(position, item)| {
+            let before = self.position.get();
+            let found = test(item)?;
+            self.position.set(if found { Some(position) } else { before });
+            Ok(found)
+        })
+    }
+
+    #[inline]
+    fn test(&self, predicate: &Predicate, value: ValueRef) -> Result<bool> {
+        match predicate {
+            Predicate::Compare(comparison, operand) => Ok(self.compare(*comparison, value, operand.as_ref())),
+            other => self.test_other(other, value),
+        }
+    }
+
+    fn test_other(&self, predicate: &Predicate, value: ValueRef) -> Result<bool> {
+        Ok(match (predicate, value) {
+            (Predicate::Compare(..), _) => self.test(predicate, value)?,
+            (Predicate::In(set), ValueRef::Missing) => set.contains(ValueRef::Null, None),
+            (Predicate::In(set), _) => {
+                set.contains(value, self.collation)
+                    || self.any(set.patterns().iter(), |pattern| matches_pattern(pattern, value))?
+            }
+            (Predicate::Regex(pattern), _) => matches_pattern(pattern, value)?,
+            (Predicate::Exists, _) => !value.is_missing(),
+            (Predicate::Type(types), _) => types.contains(value.kind()),
+            (Predicate::Mod { divisor, remainder }, _) => {
+                truncated(value).is_some_and(|n| n.wrapping_rem(*divisor) == *remainder)
+            }
+            (Predicate::Bits(test), _) => test.matches(value),
+            (Predicate::ExprCompare(comparison, operand), _) => {
+                comparison.accepts(compare(value, operand, self.collation))
+            }
+            (Predicate::Size(size), ValueRef::Array(array)) => array.iter().take(size + 1).count() == *size,
+            (Predicate::ElemMatchObject(node), ValueRef::Array(array)) => {
+                self.find_element(array, |item| match item {
+                    ValueRef::Document(fields) => self.matches(node, fields),
+                    ValueRef::Array(inner) => self.matches(node, inner.as_document()),
+                    _ => Ok(false),
+                })?
+            }
+            (Predicate::ElemMatchValue(node), ValueRef::Array(array)) => {
+                self.find_element(array, |item| self.matches_value(node, item))?
+            }
+            (Predicate::Size(_) | Predicate::ElemMatchObject(_) | Predicate::ElemMatchValue(_), _) => false,
+        })
+    }
+
+    /// Tests one element against the operators of an `$elemMatch`.
+    fn matches_value(&self, node: &Node, value: ValueRef) -> Result<bool> {
+        self.matches_leaves(node, &|_, predicate| self.test(predicate, value))
+    }
+
+    /// Matches as if each path's first part led to `element`.
+    pub fn matches_element(&self, node: &Node, element: ValueRef) -> Result<bool> {
+        self.matches_leaves(node, &|path, predicate| self.in_value(path, 1, predicate, element))
+    }
+
+    /// Evaluates the logic of a tree of field conditions, leaving each of those to `leaf`.
+    fn matches_leaves(&self, node: &Node, leaf: &dyn Fn(&Path, &Predicate) -> Result<bool>) -> Result<bool> {
+        let any_is = |wanted| {
+            self.any(node.children().iter(), |child| Ok(self.matches_leaves(child, leaf)? == wanted))
+        };
+        match node {
+            Node::Field(path, predicate) => leaf(path, predicate),
+            Node::And(_) => Ok(!any_is(false)?),
+            Node::Or(_) => any_is(true),
+            Node::Nor(_) | Node::Not(_) => Ok(!any_is(true)?),
+            other => Ok(matches!(other, Node::Always(true))),
+        }
+    }
+
+    #[inline]
+    fn compare(&self, comparison: Comparison, value: ValueRef, operand: ValueRef) -> bool {
+        use ValueRef as V;
+        match (value, operand) {
+            (V::Int(a), V::Int(b)) => comparison.accepts(a.cmp(&b)),
+            (V::String(_), V::String(_)) if comparison == Comparison::Eq => {
+                equal(value, operand, self.collation)
+            }
+            _ if value.kind().rank() == operand.kind().rank() => {
+                value.is_nan() == operand.is_nan()
+                    && comparison.accepts(compare(value, operand, self.collation))
+            }
+            (V::Missing, V::Null) => comparison.accepts(Ordering::Equal),
+            (_, V::MinKey) => comparison.accepts(Ordering::Greater),
+            (_, V::MaxKey) => comparison.accepts(Ordering::Less),
+            _ => false,
+        }
+    }
+}
+
+/// A pattern matches text, and a stored regular expression that is the same as it.
+fn matches_pattern(pattern: &Pattern, value: ValueRef) -> Result<bool> {
+    match value {
+        ValueRef::String(text) | ValueRef::Symbol(text) => pattern.is_match(text),
+        ValueRef::Regex(_) => Ok(equal(value, pattern.source(), None)),
+        _ => Ok(false),
+    }
+}
+
+/// A number without its fraction, if that fits in a long.
+pub(super) fn truncated(value: ValueRef) -> Option<i64> {
+    match value {
+        ValueRef::Double(n) => (-LONG_LIMIT..LONG_LIMIT).contains(&n).then_some(n as i64),
+        ValueRef::Decimal(n) => n.to_i64(Rounding::TowardZero),
+        other => other.as_exact_i64(),
+    }
+}
