@@ -1,0 +1,73 @@
+//! A server binary in the benchmark, and its running processes.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use pulkdb_testkit::{Result, ServerProcess};
+use pulkdb_value::Document;
+
+use crate::Options;
+use crate::trial::{Measurement, Trial};
+use crate::workloads::{Deployment, Workload};
+
+pub struct Contender {
+    pub name: String,
+    binary: PathBuf,
+    flags: Vec<String>,
+    instances: HashMap<Deployment, Instance>,
+}
+
+pub struct Instance {
+    pub process: ServerProcess,
+    /// The names of what [`Trial::prepare`] has set up here.
+    pub prepared: HashSet<&'static str>,
+}
+
+impl Contender {
+    pub fn new(binary: &Path, cache_megabytes: Option<u32>) -> Result<Self> {
+        let output = Command::new(binary).arg("--version").output();
+        let output = output.map_err(|error| format!("cannot run {}: {error}", binary.display()))?;
+        let version = String::from_utf8(output.stdout)?;
+        let is_pulkdb = version.contains("pulkdb");
+        let name = match version.lines().find_map(|line| line.strip_prefix("db version v")) {
+            _ if is_pulkdb => "pulkdb".to_owned(),
+            Some(number) => format!("mongod {number}"),
+            None => return Err(format!("{} is neither pulkdb nor mongod", binary.display()).into()),
+        };
+        let flags = match cache_megabytes {
+            None => Vec::new(),
+            Some(megabytes) if is_pulkdb => vec![format!("--memoryBudgetMB={megabytes}")],
+            Some(megabytes) => vec![format!("--wiredTigerCacheSizeGB={}", f64::from(megabytes) / 1024.0)],
+        };
+        Ok(Self { name, binary: binary.to_owned(), flags, instances: HashMap::new() })
+    }
+
+    /// Runs one round, and returns the answers too. After a failure the next workload gets a new process.
+    pub fn run(
+        &mut self,
+        workload: &Workload,
+        options: &Options,
+        round: i32,
+    ) -> Result<(Measurement, Vec<Document>)> {
+        let mut instance = match self.instances.remove(&workload.deployment) {
+            Some(instance) => instance,
+            None => self.start(workload.deployment)?,
+        };
+        let mut trial = Trial::new(&mut instance, options, round)?;
+        let outcome = ((workload.run)(&mut trial)?, trial.answers);
+        if workload.deployment != Deployment::Fresh {
+            self.instances.insert(workload.deployment, instance);
+        }
+        Ok(outcome)
+    }
+
+    fn start(&self, deployment: Deployment) -> Result<Instance> {
+        let flags: Vec<_> = self.flags.iter().map(String::as_str).collect();
+        let process = match deployment {
+            Deployment::ReplicaSet => ServerProcess::start_replica_set(&self.binary, &flags)?,
+            Deployment::Shared | Deployment::Fresh => ServerProcess::start(&self.binary, &flags)?,
+        };
+        Ok(Instance { process, prepared: HashSet::new() })
+    }
+}
