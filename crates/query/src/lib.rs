@@ -12,5 +12,7 @@ mod filter;
 mod integer;
 mod update;
 
-pub use filter::{BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TypeSet, ValueSet};
+pub use filter::{
+    BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TextSearch, TypeSet, ValueSet,
+};
 pub use update::{Update, Updated, describe_difference, finish_replacement, finish_upsert, upsert_seed};

@@ -61,6 +61,7 @@ impl<'a> Matcher<'a> {
             Node::Nor(_) | Node::Not(_) => Ok(!self.matches_any(node.children(), document)?),
             Node::Field(..) => self.matches(node, document),
             Node::Always(outcome) => Ok(*outcome),
+            Node::Text(_) => Ok(true),
             Node::Expr(expression) => self.with_row(|row| Ok(expression.evaluate(row, self.cx)?.is_truthy())),
             Node::Where(source, sandbox) => {
                 self.with_row(|row| sandbox.matches(source, &row.document, self.cx))
@@ -193,6 +194,8 @@ impl<'a> Matcher<'a> {
                 truncated(value).is_some_and(|n| n.wrapping_rem(*divisor) == *remainder)
             }
             (Predicate::Bits(test), _) => test.matches(value),
+            (Predicate::Geo(query), _) => query.matches(value),
+            (Predicate::Near(_), _) => true,
             (Predicate::ExprCompare(comparison, operand), _) => {
                 comparison.accepts(compare(value, operand, self.collation))
             }

@@ -8,6 +8,7 @@ mod matcher;
 mod normalize;
 mod operators;
 mod parse;
+mod search;
 mod serialize;
 mod sets;
 mod tree;
@@ -20,6 +21,7 @@ pub(crate) use self::matcher::{Matcher, Subject};
 pub(crate) use self::normalize::normalize;
 pub(crate) use self::operators::starts_with_field_operator;
 pub(crate) use self::parse::Parser;
+pub use self::search::TextSearch;
 pub use self::sets::{TypeSet, ValueSet};
 pub use self::tree::{Comparison, Node, Predicate};
 
@@ -68,7 +70,9 @@ impl Filter {
     pub fn parse(filter: &Document, environment: &Environment, features: Features) -> Result<Self> {
         let root = Parser::new(environment, features).filter(filter)?;
         check_folding(&root)?;
-        Ok(Self::new(root, environment.collation().cloned()))
+        let filter = Self::new(root, environment.collation().cloned());
+        search::check_placement(&filter.root)?;
+        Ok(filter)
     }
 
     /// Normalizes `root`, whose `$in` sets must be ordered by the same collation.
@@ -169,7 +173,7 @@ impl Node {
                 });
             }
             Self::Expr(expression) => expression.dependencies(needs),
-            Self::Where(..) => needs.whole_document = true,
+            Self::Where(..) | Self::Text(_) => needs.whole_document = true,
             other => other.children().iter().for_each(|child| child.dependencies(needs)),
         }
     }

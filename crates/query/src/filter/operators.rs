@@ -4,6 +4,7 @@ use pulkdb_value::{Code, Document, Path, Pattern, Result, Value, ValueRef, bail,
 
 use super::matcher::truncated;
 use super::parse::{DBREF_FIELDS, Parser, is_operator_document, top_level_operator};
+use super::search::{geo, near};
 use super::{BitTest, Bits, Comparison, Node, Predicate, TypeSet, ValueSet};
 use crate::integer;
 
@@ -41,6 +42,12 @@ pub(super) static FIELD_OPERATORS: &[(&str, ParseOperator)] = &[
     ("$bitsAllClear", |clause| bits(clause, Bits::AllClear)),
     ("$bitsAnySet", |clause| bits(clause, Bits::AnySet)),
     ("$bitsAnyClear", |clause| bits(clause, Bits::AnyClear)),
+    ("$geoWithin", geo),
+    ("$within", geo),
+    ("$geoIntersects", geo),
+    ("$near", near),
+    ("$nearSphere", near),
+    ("$geoNear", near),
 ];
 
 fn field_operator(name: &str) -> Option<ParseOperator> {
@@ -61,6 +68,9 @@ pub(crate) fn parse_all(
 ) -> Result<()> {
     for (name, operand) in siblings.iter() {
         nodes.push(Clause { parser, path, name, operand, siblings }.parse()?);
+        if nodes.last().is_some_and(Node::is_near) {
+            break;
+        }
     }
     Ok(())
 }

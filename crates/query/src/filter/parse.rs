@@ -27,6 +27,7 @@ pub(super) static TOP_LEVEL_OPERATORS: &[(&str, ParseTopLevel)] = &[
     ("$nor", |parser, operand| Ok(Some(Node::Nor(parser.clauses("$nor", operand)?)))),
     ("$expr", expr),
     ("$where", where_clause),
+    ("$text", super::search::text),
     ("$sampleRate", sample_rate),
     ("$alwaysTrue", |_, operand| always("$alwaysTrue", true, operand)),
     ("$alwaysFalse", |_, operand| always("$alwaysFalse", false, operand)),

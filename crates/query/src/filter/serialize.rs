@@ -18,6 +18,7 @@ impl Node {
             Node::Always(true) => doc! {},
             Node::Always(false) => doc! { "$alwaysFalse": 1 },
             Node::Expr(expression) => doc! { "$expr": expression.to_value() },
+            Node::Text(text) => doc! { "$text": text.to_document() },
             Node::Where(source, _) => doc! { "$where": Value::Code(source.clone()) },
         }
     }
@@ -57,6 +58,8 @@ impl Predicate {
             Self::Size(size) => doc! { "$size": Value::count(*size) },
             Self::Mod { divisor, remainder } => doc! { "$mod": array![divisor, remainder] },
             Self::Bits(test) => doc! { (test.kind.name()): test.positions() },
+            Self::Geo(query) => query.source.clone(),
+            Self::Near(query) => query.source.clone(),
             Self::ElemMatchObject(node) => doc! { "$elemMatch": node.to_document() },
             Self::ElemMatchValue(node) => doc! { "$elemMatch": operators(node) },
             Self::ExprCompare(comparison, operand) => {

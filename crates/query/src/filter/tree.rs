@@ -1,12 +1,14 @@
 //! The parsed form of a filter, as the planner reads it.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use pulkdb_expression::Expression;
 use pulkdb_script::Sandbox;
+use pulkdb_search::geo::{GeoQuery, NearQuery};
 use pulkdb_value::{Path, Pattern, Str, Value};
 
-use super::{BitTest, TypeSet, ValueSet};
+use super::{BitTest, TextSearch, TypeSet, ValueSet};
 
 /// A condition on a document. Negative operators are `Not` around their positive form, so
 /// `{a: {$ne: 1}}` is `Not(Field(a, Compare(Eq, 1)))`.
@@ -21,6 +23,7 @@ pub enum Node {
     Always(bool),
     Expr(Expression),
     Where(Str, Sandbox),
+    Text(TextSearch),
 }
 
 /// A condition on one value.
@@ -39,6 +42,8 @@ pub enum Predicate {
         remainder: i64,
     },
     Bits(BitTest),
+    Geo(Arc<GeoQuery>),
+    Near(Arc<NearQuery>),
     /// Some element is a document or array that matches. The paths inside start at the element.
     ElemMatchObject(Box<Node>),
     /// Some element itself matches. The fields inside repeat the array's path and test the

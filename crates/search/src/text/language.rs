@@ -61,6 +61,10 @@ impl Language {
         })
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     pub(super) fn is_stop_word(&self, word: &str) -> bool {
         self.stop_words.get_or_init(|| self.stop_word_list.split_ascii_whitespace().collect()).contains(word)
     }
