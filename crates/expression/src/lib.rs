@@ -27,6 +27,7 @@ pub use accumulators::{Accumulator, AccumulatorSpec, Sum, accumulator_names};
 pub use dependencies::Dependencies;
 pub use environment::{Environment, Variable};
 pub use expression::Expression;
+pub use limits::check_nesting;
 pub use operators::operator_names;
 pub use parse::{check_field_name, parse_field_path};
 pub use sort::{SortKey, SortPattern, SortSource};

@@ -23,7 +23,7 @@ pub(crate) fn check_size(operator: &str, bytes: usize) -> Result<()> {
 
 /// Whether `value` may go inside a container that already takes `used` bytes.
 #[inline]
-pub(crate) fn check_nesting(operator: &str, used: usize, value: ValueRef) -> Result<()> {
+pub fn check_nesting(operator: &str, used: usize, value: ValueRef) -> Result<()> {
     let size = value.size();
     check_size(operator, used + size)?;
     ensure!(

@@ -10,9 +10,11 @@
 
 mod filter;
 mod integer;
+mod projection;
 mod update;
 
 pub use filter::{
     BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TextSearch, TypeSet, ValueSet,
 };
+pub use projection::Projection;
 pub use update::{Update, Updated, describe_difference, finish_replacement, finish_upsert, upsert_seed};

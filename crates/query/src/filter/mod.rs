@@ -20,7 +20,7 @@ pub use self::bits::{BitTest, Bits};
 pub(crate) use self::matcher::{Matcher, Subject};
 pub(crate) use self::normalize::normalize;
 pub(crate) use self::operators::starts_with_field_operator;
-pub(crate) use self::parse::Parser;
+pub(crate) use self::parse::{DBREF_FIELDS, Parser};
 pub use self::search::TextSearch;
 pub use self::sets::{TypeSet, ValueSet};
 pub use self::tree::{Comparison, Node, Predicate};
