@@ -17,4 +17,6 @@ pub use filter::{
     BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TextSearch, TypeSet, ValueSet,
 };
 pub use projection::Projection;
-pub use update::{Update, Updated, describe_difference, finish_replacement, finish_upsert, upsert_seed};
+pub use update::{
+    Update, Updated, describe_difference, finish_insert, finish_replacement, finish_upsert, upsert_seed,
+};

@@ -22,7 +22,7 @@ use self::array_filters::ArrayFilters;
 pub use self::describe::describe_difference;
 use self::edit::{Edit, FieldEdit, edited};
 use self::parse::Operators;
-pub use self::storable::{finish_replacement, finish_upsert};
+pub use self::storable::{finish_insert, finish_replacement, finish_upsert};
 pub use self::upsert::upsert_seed;
 use self::walk::Walk;
 use crate::Filter;

@@ -88,6 +88,43 @@ fn with_leading_id(id: ValueRef, document: &Document, stamp_time: bool) -> Docum
     out.finish()
 }
 
+/// Checks a document that a client inserts, and gives it a leading `_id`. With `stamp_time`, a
+/// top-level `Timestamp(0, 0)` becomes the present.
+pub fn finish_insert(document: &Document, stamp_time: bool) -> Result<Document> {
+    let (mut id, mut untouched) = (None, !document.is_empty());
+    for (at, element) in document.elements().enumerate() {
+        if element.is_named("_id") {
+            let first = id.replace(element.value()).is_none();
+            ensure!(first, Code::BadValue, "can't have multiple _id fields in one document");
+        } else if at == 0 || stamp_time && matches!(element.value(), ValueRef::Timestamp(0)) {
+            untouched = false;
+        }
+    }
+    let id = id.unwrap_or_else(|| ValueRef::ObjectId(ObjectId::generate()));
+    check_id(id).map_err(|fault| match fault.message().split('\'').nth(1) {
+        Some(name) if fault.code() == Code::DollarPrefixedFieldName => {
+            error!(
+                fault.code(),
+                "_id fields may not contain '$'-prefixed fields: {name} is not valid for storage."
+            )
+        }
+        _ => fault,
+    })?;
+    let document = if untouched { document.clone() } else { with_leading_id(id, document, stamp_time) };
+    ensure!(
+        document.size() <= MAX_DOCUMENT_SIZE,
+        Code::BSONObjectTooLarge,
+        "object to insert too large. size in bytes: {}, max size: {MAX_DOCUMENT_SIZE}",
+        document.size()
+    );
+    ensure!(
+        check_depth(ValueRef::Document(document.as_ref()), MAX_STORED_DEPTH),
+        Code::Overflow,
+        "cannot insert document because it exceeds {MAX_STORED_DEPTH} levels of nesting"
+    );
+    Ok(document)
+}
+
 /// Checks the document that an upsert is about to insert, and gives it a leading `_id`.
 pub fn finish_upsert(document: &Document) -> Result<Document> {
     let id = match document.get_ref("_id") {

@@ -1,0 +1,157 @@
+//! The catalog: one entry for each namespace, read and written in the same transactions as the data.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use pulkdb_storage::{Direction, Space};
+use pulkdb_value::{Binary, Code, Document, Namespace, Result, bail, doc, ensure};
+
+use crate::txn::storage_error;
+use crate::{Collection, Index, Txn};
+
+/// Keyed by `database.collection`.
+const CATALOG: Space = 1;
+
+/// Compiled entries, each beside the bytes it came from. A reader compares those with its own
+/// snapshot, so the cache is right whichever transaction or server changed the catalog.
+#[derive(Default)]
+pub(crate) struct Cache(RwLock<HashMap<Namespace, Compiled>>);
+
+type Compiled = (Vec<u8>, Arc<Collection>);
+
+impl Cache {
+    fn compile(&self, namespace: &Namespace, entry: Bytes) -> Result<Arc<Collection>> {
+        if let Some((_, collection)) = self.0.read().get(namespace).filter(|(cached, _)| *cached == entry) {
+            return Ok(collection.clone());
+        }
+        let collection =
+            Arc::new(Collection::decode(namespace.clone(), &Document::from_stored(entry.to_vec().into()))?);
+        self.0.write().insert(namespace.clone(), (entry.to_vec(), collection.clone()));
+        Ok(collection)
+    }
+}
+
+fn key(namespace: &Namespace) -> &[u8] {
+    namespace.as_str().as_bytes()
+}
+
+impl Txn {
+    pub fn collection(&self, namespace: &Namespace) -> Result<Option<Arc<Collection>>> {
+        self.get(CATALOG, key(namespace))?
+            .map(|entry| self.engine.catalog.compile(namespace, entry))
+            .transpose()
+    }
+
+    /// A database's collections and views, by name.
+    pub fn collections(&self, database: &str) -> Result<Vec<Arc<Collection>>> {
+        let (start, end) = (format!("{database}."), format!("{database}/"));
+        let range = (Bound::Included(start.as_bytes()), Bound::Excluded(end.as_bytes()));
+        let mut found = Vec::new();
+        self.visit(CATALOG, range, Direction::Forward, |key, entry| {
+            let namespace = Namespace::new(database, &String::from_utf8_lossy(&key[start.len()..]));
+            found.push(self.engine.catalog.compile(&namespace, entry)?);
+            Ok(true)
+        })?;
+        Ok(found)
+    }
+
+    /// The databases that hold anything, by name.
+    pub fn databases(&self) -> Result<Vec<String>> {
+        let mut names: Vec<String> = Vec::new();
+        loop {
+            let after = names.last().map(|name| format!("{name}/")).unwrap_or_default();
+            let range = (Bound::Included(after.as_bytes()), Bound::Unbounded);
+            let ended = self.visit(CATALOG, range, Direction::Forward, |key, _| {
+                names.extend(String::from_utf8_lossy(key).split('.').next().map(str::to_owned));
+                Ok(false)
+            })?;
+            if ended {
+                names.sort();
+                return Ok(names);
+            }
+        }
+    }
+
+    /// The collection to write documents to, if it exists. The commit fails if its definition changes meanwhile.
+    pub fn writable(&mut self, namespace: &Namespace) -> Result<Option<Arc<Collection>>> {
+        self.store.guard(CATALOG, key(namespace));
+        let collection = self.collection(namespace)?;
+        collection.as_deref().map(Collection::refuse_view).transpose()?;
+        Ok(collection)
+    }
+
+    /// [`Txn::writable`], creating the collection if need be.
+    pub fn writable_or_create(&mut self, namespace: &Namespace) -> Result<Arc<Collection>> {
+        match self.writable(namespace)? {
+            Some(collection) => Ok(collection),
+            None => self.create(namespace, Document::new()),
+        }
+    }
+
+    /// Creates a collection or view from options that have been validated.
+    pub fn create(&mut self, namespace: &Namespace, options: Document) -> Result<Arc<Collection>> {
+        namespace.check_creatable()?;
+        ensure!(
+            self.collection(namespace)?.is_none(),
+            Code::NamespaceExists,
+            "Collection {namespace} already exists."
+        );
+        self.check_database_case(namespace.database())?;
+        let records = self.allocate(2)?;
+        let mut collection =
+            Collection::new(namespace.clone(), Binary::random_uuid(), options, records, Vec::new())?;
+        if !collection.is_view() {
+            let collation = collection.collation.as_ref().map(|collation| collation.to_document());
+            let spec = doc! { "v": 2, "key": doc! { "_id": 1 }, "name": "_id_", "collation": collation };
+            collection.indexes.push(Arc::new(Index::new(spec, records + 1, true)?));
+        }
+        Ok(self.save(collection))
+    }
+
+    fn check_database_case(&self, database: &str) -> Result<()> {
+        let (start, end) = (format!("{database}."), format!("{database}/"));
+        let range = (Bound::Included(start.as_bytes()), Bound::Excluded(end.as_bytes()));
+        let is_new = self.visit(CATALOG, range, Direction::Forward, |_, _| Ok(false))?;
+        if is_new
+            && let Some(other) = self.databases()?.iter().find(|other| other.eq_ignore_ascii_case(database))
+        {
+            bail!(
+                Code::DatabaseDifferCase,
+                "db already exists with different case already have: [{other}] trying to create [{database}]"
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether the collection exists only in this transaction so far.
+    pub(crate) fn is_creator_of(&self, collection: &Collection) -> Result<bool> {
+        Ok(self.store.snapshot().get(CATALOG, key(&collection.namespace)).map_err(storage_error)?.is_none())
+    }
+
+    /// Writes a new version of a collection's definition.
+    pub fn save(&mut self, collection: Collection) -> Arc<Collection> {
+        self.store.put(CATALOG, key(&collection.namespace), collection.encode().as_bytes());
+        Arc::new(collection)
+    }
+
+    pub fn drop_collection(&mut self, collection: &Collection) {
+        self.store.delete(CATALOG, key(&collection.namespace));
+        collection.spaces().for_each(|space| self.store.drop_space(space));
+        self.engine.catalog.0.write().remove(&collection.namespace);
+    }
+
+    pub fn drop_database(&mut self, database: &str) -> Result<()> {
+        self.collections(database)?.iter().for_each(|collection| self.drop_collection(collection));
+        Ok(())
+    }
+
+    pub fn drop_index(&mut self, collection: &Collection, index: &Index) -> Arc<Collection> {
+        let mut changed = collection.clone();
+        changed.indexes.retain(|other| other.space != index.space);
+        self.store.drop_space(index.space);
+        self.save(changed)
+    }
+}

@@ -1,0 +1,149 @@
+//! Cursors between a client's commands, and the batches taken from them.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use pulkdb_pipeline::{Cursor, Flow, Progress, Run};
+use pulkdb_value::{
+    ArrayBuilder, Code, Document, MAX_COMMAND_SIZE, MAX_DOCUMENT_SIZE, Namespace, Result, bail, ensure,
+};
+
+/// Open cursors allowed at once.
+const MAX_CURSORS: usize = 100_000;
+
+/// A stream of results that a client reads in batches.
+pub struct ClientCursor {
+    rows: Box<dyn Cursor>,
+    /// A result that was read and did not fit in its batch.
+    held: Option<Document>,
+    exhausted: bool,
+    pub info: CursorInfo,
+}
+
+/// What can be known of a cursor while a command is using it.
+#[derive(Clone)]
+pub struct CursorInfo {
+    pub namespace: Namespace,
+    /// The `lsid` it was opened under.
+    pub session: Option<Document>,
+    pub never_expires: bool,
+    /// What is left of the opening command's `maxTimeMS`.
+    pub time_left: Option<Duration>,
+}
+
+impl ClientCursor {
+    pub fn new(rows: Box<dyn Cursor>, info: CursorInfo) -> Self {
+        Self { rows, held: None, exhausted: false, info }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.exhausted && self.held.is_none()
+    }
+
+    /// Appends up to `limit` results, and no more than fit in a reply.
+    pub fn fill(&mut self, run: Run, limit: u64, batch: &mut ArrayBuilder) -> Result<()> {
+        if limit == 0 {
+            return Ok(());
+        }
+        batch.extend(self.held.take());
+        if self.exhausted || batch.len() as u64 == limit {
+            return Ok(());
+        }
+        let progress = self.rows.pull(run, &mut |row| {
+            let size = row.document.size();
+            ensure!(
+                size <= MAX_COMMAND_SIZE,
+                Code::BSONObjectTooLarge,
+                "BSONObj size: {size} (0x{size:X}) is invalid. Size must be between 0 and {MAX_COMMAND_SIZE}(16MB)"
+            );
+            if !batch.is_empty() && batch.size() + size > MAX_DOCUMENT_SIZE {
+                self.held = Some(row.document);
+                return Ok(Flow::Stop);
+            }
+            batch.push(&row.document);
+            Ok(if batch.len() as u64 == limit { Flow::Stop } else { Flow::Continue })
+        })?;
+        self.exhausted = progress == Progress::Exhausted;
+        Ok(())
+    }
+
+    /// Reads one result ahead, so that a batch that ends the results can say so.
+    pub fn look_ahead(&mut self, run: Run) -> Result<()> {
+        if !self.exhausted && self.held.is_none() {
+            let progress = self.rows.pull(run, &mut |row| {
+                self.held = Some(row.document);
+                Ok(Flow::Stop)
+            })?;
+            self.exhausted = progress == Progress::Exhausted;
+        }
+        Ok(())
+    }
+}
+
+struct Slot {
+    /// `None` while a command is using it.
+    cursor: Option<ClientCursor>,
+    info: CursorInfo,
+    used: Instant,
+}
+
+/// A server's open cursors, by id.
+#[derive(Default)]
+pub struct Cursors(Mutex<HashMap<i64, Slot>>);
+
+impl Cursors {
+    /// Keeps a cursor for `getMore`, and gives its id.
+    pub fn register(&self, cursor: ClientCursor) -> Result<i64> {
+        let mut slots = self.0.lock();
+        ensure!(
+            slots.len() < MAX_CURSORS,
+            Code::ExceededMemoryLimit,
+            "{MAX_CURSORS} cursors are open; close some to open another"
+        );
+        let id =
+            std::iter::repeat_with(|| fastrand::i64(1..)).find(|id| !slots.contains_key(id)).unwrap_or(1);
+        slots.insert(id, Slot { info: cursor.info.clone(), cursor: Some(cursor), used: Instant::now() });
+        Ok(id)
+    }
+
+    /// Takes a cursor for one command, if `allowed` agrees. The command then calls `put_back` or `remove`.
+    pub fn take(&self, id: i64, allowed: impl FnOnce(&CursorInfo) -> Result<()>) -> Result<ClientCursor> {
+        let mut slots = self.0.lock();
+        let Some(slot) = slots.get_mut(&id) else { bail!(Code::CursorNotFound, "cursor id {id} not found") };
+        allowed(&slot.info)?;
+        let Some(cursor) = slot.cursor.take() else { bail!(143, "cursor id {id} is already in use") };
+        Ok(cursor)
+    }
+
+    /// Returns a cursor. False if it was killed while in use.
+    pub fn put_back(&self, id: i64, cursor: ClientCursor) -> bool {
+        let mut slots = self.0.lock();
+        slots
+            .get_mut(&id)
+            .map(|slot| {
+                *slot = Slot { info: cursor.info.clone(), cursor: Some(cursor), used: Instant::now() }
+            })
+            .is_some()
+    }
+
+    pub fn info(&self, id: i64) -> Option<CursorInfo> {
+        self.0.lock().get(&id).map(|slot| slot.info.clone())
+    }
+
+    pub fn remove(&self, id: i64) -> bool {
+        let removed = self.0.lock().remove(&id);
+        removed.is_some()
+    }
+
+    /// Closes the cursors that `doomed` picks, given how long each has been idle, and counts them.
+    pub fn remove_where(&self, doomed: impl Fn(&CursorInfo, Duration) -> bool) -> usize {
+        let idle = |slot: &Slot| if slot.cursor.is_some() { slot.used.elapsed() } else { Duration::ZERO };
+        let removed: Vec<_> = self.0.lock().extract_if(|_, slot| doomed(&slot.info, idle(slot))).collect();
+        removed.len()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+}

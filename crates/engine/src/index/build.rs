@@ -1,0 +1,234 @@
+//! Building indexes while writes go on.
+//!
+//! 1. The index enters the catalog as not ready. From that commit on every writer keeps it up, and
+//!    writers that began earlier conflict on the catalog entry and start again.
+//! 2. The existing documents are indexed a batch at a time. A batch guards its documents, so it
+//!    commits only if none changed since it was read.
+//! 3. The index is marked ready.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use pulkdb_storage::Direction;
+use pulkdb_value::{Code, Context, Document, Namespace, Result, bail, display, ensure, error};
+use rayon::prelude::*;
+
+use super::{Entries, Index, spec};
+use crate::records::{record_id, record_key};
+use crate::{Access, Collection, Txn};
+
+const MAX_INDEXES: usize = 64;
+const BATCH_DOCUMENTS: usize = 1 << 16;
+const BATCH_BYTES: usize = 32 << 20;
+/// Batches smaller than this are not worth waking other threads for.
+const PARALLEL_DOCUMENTS: usize = 2048;
+
+pub struct Created {
+    pub collection_created: bool,
+    pub indexes_before: usize,
+    pub indexes_after: usize,
+}
+
+/// Creates those of the indexes that do not exist yet, all or none.
+pub fn create_indexes(
+    access: &mut Access,
+    cx: &Context,
+    namespace: &Namespace,
+    specs: &[Document],
+) -> Result<Created> {
+    let in_transaction = access.transaction.is_some();
+    let (created, unfinished) = access.write(cx, |txn| {
+        let collection_created = txn.writable(namespace)?.is_none();
+        let mut collection = Collection::clone(&*txn.writable_or_create(namespace)?);
+        let indexes_before = collection.ready_indexes().count();
+        let mut unfinished = Vec::new();
+        for spec in specs {
+            let spec = spec::normalize(spec, &collection)?;
+            let index = match spec::find_same(&spec, &collection)? {
+                Some(index) => index.clone(),
+                None => {
+                    ensure!(
+                        collection.indexes.len() < MAX_INDEXES,
+                        Code::CannotCreateIndex,
+                        "add index fails, too many indexes for {namespace} key:{}",
+                        spec.get("key")
+                    );
+                    collection.indexes.push(Arc::new(Index::new(spec, txn.allocate(1)?, false)?));
+                    collection.indexes[collection.indexes.len() - 1].clone()
+                }
+            };
+            // An equal index that is not ready belongs to another build, or to one that a crash cut
+            // short. Indexing a document twice is harmless, so this build joins in.
+            if !index.ready && !unfinished.contains(&index.space) {
+                unfinished.push(index.space);
+            }
+        }
+        let created =
+            Created { collection_created, indexes_before, indexes_after: indexes_before + unfinished.len() };
+        // Nobody else can have written to a collection that this transaction created.
+        let private = txn.is_creator_of(&collection)?;
+        if in_transaction
+            && !unfinished.is_empty()
+            && !(private && txn.totals(collection.records)?.entries == 0)
+        {
+            let kind = if private { "non-empty" } else { "existing" };
+            bail!(
+                Code::OperationNotSupportedInTransaction,
+                "Cannot create new indexes on {kind} collection {namespace} in a multi-document transaction."
+            );
+        }
+        if private {
+            mark_ready(&mut collection, &unfinished);
+            unfinished.clear();
+        }
+        if created.indexes_after > indexes_before {
+            txn.save(collection);
+        }
+        Ok((created, unfinished))
+    })?;
+    if !unfinished.is_empty() {
+        let mut build = Build { namespace, spaces: &unfinished, next: 0, batch: BATCH_DOCUMENTS };
+        build
+            .run(access, cx)
+            .inspect_err(|_| _ = access.write(&Context::default(), |txn| build.abandon(txn)))?;
+    }
+    Ok(created)
+}
+
+fn mark_ready(collection: &mut Collection, spaces: &[u64]) {
+    for index in collection.indexes.iter_mut().filter(|index| spaces.contains(&index.space)) {
+        Arc::make_mut(index).ready = true;
+    }
+}
+
+struct Build<'a> {
+    namespace: &'a Namespace,
+    spaces: &'a [u64],
+    /// The first record not yet indexed.
+    next: u64,
+    batch: usize,
+}
+
+impl Build<'_> {
+    fn run(&mut self, access: &mut Access, cx: &Context) -> Result<()> {
+        // Records past the present last one are indexed by their writers.
+        let txn = access.read()?;
+        let last = txn.end_record(&*self.collection(&txn)?, Direction::Backward)?;
+        drop(txn);
+        while self.next <= last {
+            let mut attempts = 0;
+            self.next = access.write(cx, |txn| {
+                // A batch that keeps meeting writers shrinks until it slips between them.
+                attempts += 1;
+                self.batch =
+                    if attempts > 1 { self.batch.div_ceil(4) } else { (self.batch * 2).min(BATCH_DOCUMENTS) };
+                self.index_batch(txn, cx, last)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn collection(&self, txn: &Txn) -> Result<Arc<Collection>> {
+        let present = |collection: &Arc<Collection>| {
+            self.spaces.iter().all(|space| collection.spaces().any(|other| other == *space))
+        };
+        txn.collection(self.namespace)?.filter(present).ok_or_else(|| {
+            error!(
+                Code::IndexBuildAborted,
+                "Index build aborted: the index or its collection {} was dropped", self.namespace
+            )
+        })
+    }
+
+    /// Indexes the next documents, and returns the record to go on from.
+    fn index_batch(&self, txn: &mut Txn, cx: &Context, last: u64) -> Result<u64> {
+        txn.writable(self.namespace)?;
+        let before = self.collection(txn)?;
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let (start, end) = (record_key(self.next), record_key(last));
+        let range = (Bound::Included(&start[..]), Bound::Included(&end[..]));
+        let finished = txn.visit(before.records, range, Direction::Forward, |key, value| {
+            bytes += value.len();
+            rows.push((record_id(key), Document::from_stored(value)));
+            cx.check().map(|()| rows.len() < self.batch && bytes < BATCH_BYTES)
+        })?;
+
+        let slots: Vec<_> = (0..before.indexes.len())
+            .filter(|&slot| self.spaces.contains(&before.indexes[slot].space))
+            .collect();
+        let gather = |&slot: &usize| {
+            let mut entries = Entries::default();
+            rows.iter().try_for_each(|(record, document)| {
+                entries.add(slot, &before.indexes[slot], *record, document)
+            })?;
+            entries.sort();
+            Ok(entries)
+        };
+        let gathered: Result<Vec<Entries>> = match rows.len() < PARALLEL_DOCUMENTS {
+            true => slots.iter().map(gather).collect(),
+            false => cx.blocking(|| slots.par_iter().map(gather).collect()),
+        };
+
+        let mut collection = Collection::clone(&before);
+        let mut changed = finished;
+        for entries in gathered.map_err(|fault| fault.context(failure(&before)))? {
+            for (slot, arrays) in entries.arrays() {
+                if let Some(index) = collection.indexes[*slot].with_arrays(arrays) {
+                    collection.indexes[*slot] = Arc::new(index);
+                    changed = true;
+                }
+            }
+            write_entries(txn, cx, &before, &entries)?;
+        }
+        rows.iter().for_each(|(record, _)| txn.store.guard(before.records, &record_key(*record)));
+        if finished {
+            mark_ready(&mut collection, self.spaces);
+        }
+        if changed {
+            txn.save(collection);
+        }
+        Ok(rows.last().filter(|_| !finished).map_or(last + 1, |(record, _)| (record + 1).min(last)))
+    }
+
+    fn abandon(&self, txn: &mut Txn) -> Result<()> {
+        if let Some(mut collection) = txn.collection(self.namespace)? {
+            for index in collection
+                .indexes
+                .clone()
+                .iter()
+                .filter(|index| !index.ready && self.spaces.contains(&index.space))
+            {
+                collection = txn.drop_index(&collection, index);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_entries(txn: &mut Txn, cx: &Context, collection: &Collection, entries: &Entries) -> Result<()> {
+    for entry in entries.iter() {
+        cx.check()?;
+        let index = &collection.indexes[entry.slot];
+        if index.unique
+            && txn.get(index.space, entry.key)?.is_some_and(|held| record_id(&held) != record_id(entry.value))
+        {
+            let document = txn.record(collection, record_id(entry.value))?.unwrap_or_default();
+            return Err(index
+                .duplicate_key(&collection.namespace, &document, entry.key)
+                .context(failure(collection)));
+        }
+        txn.store.put(index.space, entry.key, entry.value);
+    }
+    Ok(())
+}
+
+fn failure(collection: &Collection) -> String {
+    let show = |uuid: &pulkdb_value::Binary| display::uuid(&uuid.as_uuid().unwrap_or_default());
+    let build = pulkdb_value::Binary::random_uuid();
+    format!(
+        "Index build failed: {}: Collection {} ( {} )",
+        show(&build),
+        collection.namespace,
+        show(&collection.uuid)
+    )
+}

@@ -1,0 +1,187 @@
+//! Indexes: what a specification means, and how entries are laid out.
+//!
+//! An entry's key is the encoded key fields, followed by the record id unless the index is unique.
+//! A unique index holds the record id in the value, so two writers of one key conflict. When a
+//! field's type cannot be told from its key, the value ends with each field's BSON type.
+
+mod build;
+mod entries;
+mod keys;
+mod spec;
+
+use pulkdb_query::Filter;
+use pulkdb_storage::Space;
+use pulkdb_value::{
+    Array, Code, Collation, Document, Error, Namespace, Path, Result, Str, Value, arguments, display, doc,
+    error, key,
+};
+
+pub use build::{Created, create_indexes};
+pub(crate) use entries::Entries;
+
+use crate::collection::collation_of;
+use crate::records::record_id;
+
+#[derive(Clone)]
+pub struct Index {
+    /// As `listIndexes` shows it.
+    pub spec: Document,
+    pub name: Str,
+    pub pattern: Document,
+    pub fields: Vec<Field>,
+    pub unique: bool,
+    pub sparse: bool,
+    pub hidden: bool,
+    pub partial: Option<Filter>,
+    pub collation: Option<Collation>,
+    pub space: Space,
+    /// False while it is being built: writers keep it up, and readers leave it alone.
+    pub ready: bool,
+}
+
+#[derive(Clone)]
+pub struct Field {
+    pub path: Path,
+    pub descending: bool,
+    /// Where along the path some document has held an array.
+    pub arrays: ArrayDepths,
+}
+
+/// A set of path lengths, as bits: bit 0 is the first part. Lengths past 64 share the last bit.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ArrayDepths(u64);
+
+impl ArrayDepths {
+    pub(crate) fn insert(&mut self, depth: usize) {
+        self.0 |= 1 << (depth - 1).min(63);
+    }
+
+    pub fn contains(self, depth: usize) -> bool {
+        self.0 >> (depth - 1).min(63) & 1 == 1
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+arguments! {
+    struct Stored { spec: Document, space: u64, ready: bool, arrays: Vec<i64> }
+}
+
+impl Index {
+    /// Compiles a specification that has been through [`spec::normalize`].
+    pub fn new(spec: Document, space: Space, ready: bool) -> Result<Self> {
+        let pattern = spec.get("key").into_document().unwrap_or_default();
+        let field = |(name, direction): (&str, Value)| Field {
+            path: Path::new(name),
+            descending: direction.as_f64().is_some_and(|direction| direction < 0.0),
+            arrays: ArrayDepths::default(),
+        };
+        let name = Str::from(spec.get_ref("name").as_str().unwrap_or_default());
+        let collation = collation_of(&spec)?;
+        let partial = spec.get("partialFilterExpression").into_document();
+        Ok(Self {
+            fields: pattern.iter().map(field).collect(),
+            unique: name == "_id_" || spec.get_ref("unique").is_truthy(),
+            sparse: spec.get_ref("sparse").is_truthy(),
+            hidden: spec.get_ref("hidden").is_truthy(),
+            partial: partial.map(|filter| spec::partial_filter(&filter, collation.clone())).transpose()?,
+            spec,
+            name,
+            pattern,
+            collation,
+            space,
+            ready,
+        })
+    }
+
+    pub(crate) fn decode(stored: &Document) -> Result<Self> {
+        let Stored { spec, space, ready, arrays } = arguments::parse(stored, "catalog.indexes")?;
+        let mut index = Self::new(spec, space, ready)?;
+        index
+            .fields
+            .iter_mut()
+            .zip(arrays)
+            .for_each(|(field, depths)| field.arrays = ArrayDepths(depths as u64));
+        Ok(index)
+    }
+
+    pub(crate) fn encode(&self) -> Document {
+        let arrays: Array = self.fields.iter().map(|field| field.arrays.0 as i64).collect();
+        doc! { "spec": self.spec, "space": self.space as i64, "ready": self.ready, "arrays": arrays }
+    }
+
+    pub fn is_id(&self) -> bool {
+        self.name == "_id_"
+    }
+
+    pub fn is_multikey(&self) -> bool {
+        self.fields.iter().any(|field| !field.arrays.is_empty())
+    }
+
+    /// This index knowing of more arrays, or `None` if it knows of them all.
+    pub(crate) fn with_arrays(&self, arrays: &[ArrayDepths]) -> Option<Self> {
+        self.fields.iter().zip(arrays).any(|(field, seen)| seen.0 & !field.arrays.0 != 0).then(|| {
+            let mut index = self.clone();
+            index.fields.iter_mut().zip(arrays).for_each(|(field, seen)| field.arrays.0 |= seen.0);
+            index
+        })
+    }
+
+    /// Whether two versions of a document surely have the same entries.
+    pub(crate) fn is_unaffected(&self, old: &Document, new: &Document) -> bool {
+        let same = |field: &Field| old.get_ref(field.path.part(0)) == new.get_ref(field.path.part(0));
+        self.partial.is_none() && self.fields.iter().all(same)
+    }
+
+    /// Splits an entry into its key fields, its record id and its fields' types.
+    pub(crate) fn split<'a>(&self, key: &'a [u8], value: &'a [u8]) -> (&'a [u8], u64, &'a [u8]) {
+        match self.unique {
+            true => (key, record_id(value), &value[8..]),
+            false => (&key[..key.len() - 8], record_id(&key[key.len() - 8..]), value),
+        }
+    }
+
+    /// The values in `document` that gave the entry with these key fields, named as in the pattern.
+    pub(crate) fn key_document(&self, document: &Document, fields: &[u8]) -> Document {
+        let mut found = Document::new();
+        _ = keys::visit(self, document, &mut [], &mut |values| {
+            let mut encoded = Vec::new();
+            self.encode_fields(values, &mut encoded);
+            if encoded == fields {
+                let values = values.iter().map(|value| value.to_value().or_null());
+                found = self.pattern.names().zip(values).collect();
+            }
+        });
+        found
+    }
+
+    fn encode_fields(&self, values: &[pulkdb_value::ValueRef], out: &mut Vec<u8>) {
+        for (field, &value) in self.fields.iter().zip(values) {
+            let value = if value.is_missing() { pulkdb_value::ValueRef::Null } else { value };
+            key::encode_directed(value, field.descending, self.collation.as_ref(), out);
+        }
+    }
+
+    pub(crate) fn duplicate_key(&self, namespace: &Namespace, document: &Document, fields: &[u8]) -> Error {
+        let values = self.key_document(document, fields);
+        let (mut shown, mut collation) = (values.clone(), String::new());
+        if let Some(collator) = &self.collation {
+            let collated = |value: Value| match value {
+                Value::String(text) => {
+                    format!("CollationKey(0x{})", display::hex(&collator.sort_key(text.as_bytes()))).into()
+                }
+                other => other,
+            };
+            shown = values.iter().map(|(name, value)| (name, collated(value))).collect();
+            collation = format!(" collation: {}", collator.to_document());
+        }
+        let name = &self.name;
+        error!(
+            Code::DuplicateKey,
+            "E11000 duplicate key error collection: {namespace} index: {name}{collation} dup key: {shown}"
+        )
+        .with_details(doc! { "keyPattern": self.pattern, "keyValue": values })
+    }
+}

@@ -1,0 +1,79 @@
+//! Inserting a batch of documents, many to a commit.
+
+use pulkdb_query::finish_insert;
+use pulkdb_value::{Code, Context, Document, Error, Namespace, Result};
+
+use crate::{Access, Writer};
+
+const COMMIT_DOCUMENTS: usize = 1024;
+const COMMIT_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy)]
+pub struct InsertOptions {
+    /// Stop at the first document that is refused.
+    pub ordered: bool,
+    /// Store a top-level `Timestamp(0, 0)` as it is, not as the present time.
+    pub keep_empty_timestamps: bool,
+}
+
+#[derive(Default)]
+pub struct Inserted {
+    pub count: usize,
+    /// The refused documents, by position.
+    pub errors: Vec<(usize, Error)>,
+}
+
+pub fn insert(
+    access: &mut Access,
+    cx: &Context,
+    namespace: &Namespace,
+    documents: &[Document],
+    options: InsertOptions,
+) -> Inserted {
+    let mut total = Inserted::default();
+    let mut start = 0;
+    while start < documents.len() && (total.errors.is_empty() || !options.ordered) {
+        let mut bytes = 0;
+        let fits = |document: &&Document| {
+            bytes += document.size();
+            bytes <= COMMIT_BYTES
+        };
+        let chunk = &documents[start..]
+            [..documents[start..].iter().take(COMMIT_DOCUMENTS).take_while(fits).count().max(1)];
+        let outcome: Result<Inserted> = access.write(cx, |txn| {
+            let collection = txn.writable_or_create(namespace)?;
+            let mut writer = Writer::new(txn, collection).expecting(chunk.len());
+            let mut inserted = Inserted::default();
+            for (at, document) in chunk.iter().enumerate() {
+                cx.check()?;
+                match finish_insert(document, !options.keep_empty_timestamps)
+                    .and_then(|document| writer.insert(&document))
+                {
+                    Ok(()) => inserted.count += 1,
+                    Err(fault) if fault.code() == Code::WriteConflict => return Err(fault),
+                    Err(fault) => {
+                        inserted.errors.push((start + at, fault));
+                        if options.ordered {
+                            break;
+                        }
+                    }
+                }
+            }
+            Ok(inserted)
+        });
+        match outcome {
+            Ok(inserted) => {
+                total.count += inserted.count;
+                total.errors.extend(inserted.errors);
+            }
+            // What stopped the commit stops every document that is left.
+            Err(fault) => {
+                let end = if options.ordered { start + 1 } else { documents.len() };
+                total.errors.extend((start..end).map(|at| (at, fault.clone())));
+                break;
+            }
+        }
+        start += chunk.len();
+    }
+    total
+}

@@ -1,0 +1,165 @@
+//! Choosing among the indexes that could serve a query.
+//!
+//! Plans that another plan beats on every count are dropped. If several remain, their entries are
+//! counted, further and further, until one of them runs out. There are no statistics to go stale.
+
+use std::ops::Bound;
+
+use pulkdb_query::Node;
+use pulkdb_storage::Direction;
+use pulkdb_value::Result;
+
+use super::{AccessPath, IndexPlan, Query};
+use crate::{Collection, Txn};
+
+const COUNT_LIMITS: [usize; 3] = [32, 512, 8192];
+/// How many more entries a plan may read and still win, if it needs no sort.
+const SORT_ADVANTAGE: usize = 4;
+const MAX_OR_DEPTH: usize = 4;
+
+pub struct Chooser<'a> {
+    pub txn: &'a Txn,
+    pub collection: &'a Collection,
+    pub query: &'a Query<'a>,
+}
+
+impl Chooser<'_> {
+    /// The paths through indexes for a conjunction, best first.
+    pub fn rank(&self, conjuncts: &[&Node], depth: usize) -> Result<Vec<AccessPath>> {
+        let mut paths = Vec::new();
+        for index in self.collection.ready_indexes().filter(|index| !index.hidden) {
+            let leading = &index.fields[0].path;
+            let orders = depth == 0 && self.query.sort.iter().flatten().any(|(path, _)| path == leading);
+            let lists = conjuncts.is_empty() && self.query.distinct == Some(leading) && !index.is_multikey();
+            if !orders && !lists && !conjuncts.iter().any(|node| may_bound(node, leading)) {
+                continue;
+            }
+            let plan = IndexPlan::new(index, conjuncts, self.query);
+            if !plan.complete {
+                continue;
+            } else if plan.is_unique_lookup() {
+                return Ok(vec![AccessPath::Index(plan)]);
+            } else if plan.is_bounded() || orders && plan.sorted || lists {
+                paths.push(self.merged(plan));
+            }
+        }
+        for (at, conjunct) in conjuncts.iter().enumerate().filter(|_| depth < MAX_OR_DEPTH) {
+            if let Node::Or(branches) = conjunct {
+                let others = conjuncts
+                    .iter()
+                    .enumerate()
+                    .filter(|(other, node)| *other != at && !matches!(node, Node::Or(_)));
+                paths.extend(self.union(
+                    branches,
+                    &others.map(|(_, node)| *node).collect::<Vec<_>>(),
+                    depth,
+                )?);
+            }
+        }
+        if paths.len() > 1 {
+            paths.sort_by_key(|path| std::cmp::Reverse(self.merit(path)));
+            let best = self.race(&paths)?;
+            paths[..=best].rotate_right(1);
+        }
+        Ok(paths)
+    }
+
+    /// The plan itself, or its parts merged if that saves a sort.
+    pub fn merged(&self, plan: IndexPlan) -> AccessPath {
+        let parts = (self.query.sort.is_some() && !plan.sorted).then(|| plan.explode(self.query)).flatten();
+        parts.map_or(AccessPath::Index(plan), |scans| AccessPath::Union { scans, merged: true })
+    }
+
+    /// A scan for each branch of an `$or`, if each has an index.
+    fn union(&self, branches: &[Node], outer: &[&Node], depth: usize) -> Result<Option<AccessPath>> {
+        let mut scans = Vec::new();
+        for branch in branches {
+            let conjuncts: Vec<_> = branch.conjuncts().iter().chain(outer.iter().copied()).collect();
+            match self.rank(&conjuncts, depth + 1)?.into_iter().next() {
+                Some(path) => scans.extend_from_slice(path.scans()),
+                None => return Ok(None),
+            }
+        }
+        // Each scan answers for its own branch only.
+        scans.iter_mut().for_each(|scan| scan.exact = false);
+        Ok(Some(AccessPath::Union { merged: scans.iter().all(|scan| scan.sorted), scans }))
+    }
+
+    /// What can be told without looking at the data; greater is better.
+    fn merit(&self, path: &AccessPath) -> impl Ord + use<> {
+        let least =
+            |measure: &dyn Fn(&IndexPlan) -> usize| path.scans().iter().map(measure).min().unwrap_or(0);
+        let covers = least(&|scan| scan.covers(&self.query.filter.root, self.query.fields.as_deref()).into());
+        let bounded = least(&|scan| scan.bounds.iter().flatten().count());
+        let narrow = least(&|scan| usize::MAX - scan.index.fields.len());
+        (
+            least(&|scan| scan.ranged_fields().len()),
+            path.is_sorted(),
+            bounded,
+            covers,
+            usize::MAX - path.scans().len(),
+            narrow,
+        )
+    }
+
+    /// The place of the best path, given paths in order of merit.
+    fn race(&self, paths: &[AccessPath]) -> Result<usize> {
+        let rivals: Vec<_> = (0..paths.len())
+            .filter(|&at| !paths[..at].iter().any(|better| beats(better, &paths[at])))
+            .collect();
+        let sorted = rivals.iter().copied().find(|&at| paths[at].is_sorted());
+        for limit in COUNT_LIMITS.into_iter().filter(|_| rivals.len() > 1) {
+            let mut finished = Vec::new();
+            for &at in &rivals {
+                let weight = if paths[at].is_sorted() { 1 } else { SORT_ADVANTAGE };
+                let allowed = limit * SORT_ADVANTAGE / weight;
+                let count = self.count(&paths[at], allowed)?;
+                finished.extend((count < allowed).then_some((count * weight, at)));
+            }
+            if let Some((_, at)) = finished.into_iter().min() {
+                return Ok(at);
+            }
+            // A sorted scan stops at the query's limit, however many entries follow.
+            if let Some(at) = sorted.filter(|_| self.query.limit.is_some() && limit > COUNT_LIMITS[0]) {
+                return Ok(at);
+            }
+        }
+        Ok(0)
+    }
+
+    /// The entries that a path would read, counted up to `limit`.
+    fn count(&self, path: &AccessPath, limit: usize) -> Result<usize> {
+        let mut count = 0;
+        for scan in path.scans() {
+            for (start, end) in scan.spans() {
+                let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
+                self.txn.visit(scan.index.space, range, Direction::Forward, |_, _| {
+                    count += 1;
+                    Ok(count < limit)
+                })?;
+                if count >= limit {
+                    return Ok(limit);
+                }
+            }
+        }
+        Ok(count)
+    }
+}
+
+/// Whether `a` is narrowed by every field that narrows `b`, and is sorted if `b` is.
+fn beats(a: &AccessPath, b: &AccessPath) -> bool {
+    let (AccessPath::Index(a), AccessPath::Index(b)) = (a, b) else { return false };
+    let narrows = |path| a.ranged_fields().iter().any(|field| field.path == path);
+    a.sorted >= b.sorted
+        && b.index.partial.is_none()
+        && b.ranged_fields().iter().all(|field| narrows(field.path.clone()))
+}
+
+/// A quick test that spares most indexes the work of computing bounds.
+fn may_bound(node: &Node, field: &pulkdb_value::Path) -> bool {
+    match node {
+        Node::Field(path, _) => path.contains(field),
+        Node::Not(inner) => may_bound(inner, field),
+        _ => false,
+    }
+}

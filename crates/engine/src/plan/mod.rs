@@ -1,0 +1,163 @@
+//! The planner: from a filter and a sort to a way of reading a collection.
+
+mod bounds;
+mod choose;
+mod explain;
+mod hint;
+mod implication;
+mod index_plan;
+mod intervals;
+
+use std::sync::Arc;
+
+use pulkdb_expression::SortPattern;
+use pulkdb_query::{Comparison, Filter, Node, Predicate};
+use pulkdb_storage::Direction;
+use pulkdb_value::{Collation, Document, Path, Result, Value, bail, key};
+
+use choose::Chooser;
+pub use explain::{PlanStage, Verbosity};
+use hint::Hint;
+pub use hint::natural;
+pub(crate) use index_plan::{IndexPlan, KeySpan};
+pub(crate) use intervals::Intervals;
+
+use crate::{Collection, Index, Txn};
+
+/// What is wanted of a collection.
+pub struct Query<'a> {
+    pub filter: &'a Filter,
+    pub collation: Option<&'a Collation>,
+    /// Paths, each with whether it descends. The plan says whether it gives this order.
+    pub sort: Option<Vec<(Path, bool)>>,
+    /// The only paths that will be read, if not whole documents.
+    pub fields: Option<Vec<Path>>,
+    pub hint: Option<&'a Value>,
+    /// How many rows will be read at most. It guides the plan and is not enforced.
+    pub limit: Option<u64>,
+    /// One row for each value of this path is enough.
+    pub distinct: Option<&'a Path>,
+    /// `min` and `max`, either of which may be empty.
+    pub between: Option<(&'a Document, &'a Document)>,
+    /// Rows carry the index key that found them.
+    pub with_keys: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(filter: &'a Filter) -> Self {
+        Self {
+            filter,
+            collation: filter.collation.as_ref(),
+            sort: None,
+            fields: None,
+            hint: None,
+            limit: None,
+            distinct: None,
+            between: None,
+            with_keys: false,
+        }
+    }
+
+    /// Asks for an order, if it is one that an index could give.
+    pub fn sorted_by(mut self, sort: &SortPattern) -> Self {
+        let keys = sort.keys.iter().map(|key| Some((key.path()?.clone(), key.descending)));
+        self.sort = if sort.is_empty() { None } else { keys.collect() };
+        self
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum AccessPath {
+    Nothing,
+    Collection(Direction),
+    /// One encoded key of the `_id` index.
+    Id(Arc<Index>, Vec<u8>),
+    Index(IndexPlan),
+    /// Several scans without repeats, one after another or merged in sort order.
+    Union {
+        scans: Vec<IndexPlan>,
+        merged: bool,
+    },
+}
+
+impl AccessPath {
+    pub fn scans(&self) -> &[IndexPlan] {
+        match self {
+            Self::Index(scan) => std::slice::from_ref(scan),
+            Self::Union { scans, .. } => scans,
+            Self::Nothing | Self::Collection(_) | Self::Id(..) => &[],
+        }
+    }
+
+    fn is_sorted(&self) -> bool {
+        match self {
+            Self::Nothing | Self::Id(..) => true,
+            Self::Collection(_) => false,
+            Self::Index(scan) => scan.sorted,
+            Self::Union { merged, .. } => *merged,
+        }
+    }
+}
+
+/// The chosen way to read a collection. [`Plan::open`] runs it, and [`Plan::stages`] explains it.
+pub struct Plan<'a> {
+    pub(crate) query: Query<'a>,
+    pub(crate) collection: Option<Arc<Collection>>,
+    pub(crate) path: AccessPath,
+    rejected: Vec<AccessPath>,
+}
+
+impl<'a> Plan<'a> {
+    /// A collection that does not exist has no documents.
+    pub fn new(txn: &Txn, collection: Option<Arc<Collection>>, query: Query<'a>) -> Result<Self> {
+        let (path, rejected) = match &collection {
+            Some(collection) => choose(&Chooser { txn, collection, query: &query })?,
+            None => (AccessPath::Nothing, Vec::new()),
+        };
+        Ok(Self { query, collection, path, rejected })
+    }
+
+    /// Whether the rows come in the query's sort order.
+    pub fn is_sorted(&self) -> bool {
+        self.query.sort.is_some() && self.path.is_sorted()
+    }
+}
+
+fn choose(chooser: &Chooser) -> Result<(AccessPath, Vec<AccessPath>)> {
+    let Chooser { collection, query, .. } = chooser;
+    let hint = query.hint.map(|hint| Hint::resolve(hint, collection)).transpose()?.flatten();
+    let conjuncts = || query.filter.root.conjuncts().iter().collect::<Vec<_>>();
+    let path = match (hint, query.between) {
+        (Some(Hint::Index(index)), Some((min, max))) => {
+            let mut plan = IndexPlan::new(&index, &[], query);
+            plan.span = Some(hint::span(&index, min, max)?);
+            plan.exact = conjuncts().is_empty();
+            AccessPath::Index(plan)
+        }
+        (_, Some(_)) => bail!(51173, "When using min()/max() a hint of which index to use must be specified"),
+        (Some(Hint::Index(index)), None) => chooser.merged(IndexPlan::new(&index, &conjuncts(), query)),
+        (Some(Hint::Natural(direction)), None) => AccessPath::Collection(direction),
+        (None, None) if matches!(query.filter.root, Node::Always(false)) => AccessPath::Nothing,
+        (None, None) => match by_id(collection, query) {
+            Some(path) => path,
+            None => {
+                let mut ranked = chooser.rank(&conjuncts(), 0)?.into_iter();
+                return Ok((
+                    ranked.next().unwrap_or(AccessPath::Collection(Direction::Forward)),
+                    ranked.collect(),
+                ));
+            }
+        },
+    };
+    Ok((path, Vec::new()))
+}
+
+/// The commonest query, `{_id: value}`, skips the search for a plan.
+fn by_id(collection: &Collection, query: &Query) -> Option<AccessPath> {
+    let Node::Field(path, Predicate::Compare(Comparison::Eq, value)) = &query.filter.root else {
+        return None;
+    };
+    let index = collection.indexes.first().filter(|index| index.is_id())?;
+    let usable = path.as_str() == "_id" && index.collation.as_ref() == query.collation && !query.with_keys;
+    usable.then(|| AccessPath::Id(index.clone(), key::to_vec(value, query.collation)))
+}

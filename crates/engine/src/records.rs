@@ -1,0 +1,195 @@
+//! Writing one document together with its index entries.
+//!
+//! Each write makes all its checks before its first change, so a refused document leaves the
+//! transaction as it was and a batch can go on.
+
+use std::sync::Arc;
+
+use pulkdb_storage::{Direction, EVERYTHING, Totals};
+use pulkdb_value::{Document, Result, Row};
+
+use smallvec::SmallVec;
+
+use crate::index::Entries;
+use crate::{Collection, Txn};
+
+/// Record ids are taken from the store this many at a time at most.
+const MAX_RESERVATION: u64 = 1024;
+
+pub(crate) fn record_key(record: u64) -> [u8; 8] {
+    record.to_be_bytes()
+}
+
+/// The record id that starts `bytes`.
+pub(crate) fn record_id(bytes: &[u8]) -> u64 {
+    bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
+impl Txn {
+    pub fn record(&self, collection: &Collection, record: u64) -> Result<Option<Document>> {
+        Ok(self.get(collection.records, &record_key(record))?.map(Document::from_stored))
+    }
+
+    /// Several records, read together.
+    pub fn records(
+        &self,
+        collection: &Collection,
+        ids: impl Iterator<Item = u64>,
+    ) -> Result<Vec<Option<Document>>> {
+        let keys: SmallVec<[[u8; 8]; 32]> = ids.map(record_key).collect();
+        let keys: SmallVec<[&[u8]; 32]> = keys.iter().map(|key| &key[..]).collect();
+        Ok(self
+            .get_many(collection.records, &keys)?
+            .into_iter()
+            .map(|value| value.map(Document::from_stored))
+            .collect())
+    }
+
+    /// The first record id that a scan in this direction meets, or zero.
+    pub(crate) fn end_record(&self, collection: &Collection, direction: Direction) -> Result<u64> {
+        let mut found = 0;
+        self.visit(collection.records, EVERYTHING, direction, |key, _| {
+            found = record_id(key);
+            Ok(false)
+        })?;
+        Ok(found)
+    }
+
+    /// The number of documents and the sum of their sizes.
+    pub fn collection_totals(&self, collection: &Collection) -> Result<Totals> {
+        self.totals(collection.records)
+    }
+}
+
+/// Writes documents to one collection in one transaction.
+pub struct Writer<'a> {
+    pub(crate) txn: &'a mut Txn,
+    collection: Arc<Collection>,
+    /// Record ids reserved for coming inserts.
+    ids: std::ops::Range<u64>,
+    expected_inserts: u64,
+    old: Entries,
+    new: Entries,
+}
+
+impl<'a> Writer<'a> {
+    /// `collection` comes from [`Txn::writable`].
+    pub fn new(txn: &'a mut Txn, collection: Arc<Collection>) -> Self {
+        Self {
+            txn,
+            collection,
+            ids: 0..0,
+            expected_inserts: 1,
+            old: Entries::default(),
+            new: Entries::default(),
+        }
+    }
+
+    pub fn expecting(mut self, inserts: usize) -> Self {
+        self.expected_inserts = (inserts as u64).clamp(1, MAX_RESERVATION);
+        self
+    }
+
+    /// Adds a document that has been through [`pulkdb_query::finish_insert`].
+    pub fn insert(&mut self, document: &Document) -> Result<()> {
+        if self.ids.is_empty() {
+            let first = self.txn.allocate(self.expected_inserts)?;
+            self.ids = first..first + self.expected_inserts;
+        }
+        let record = self.ids.start;
+        self.ids.start += 1;
+        self.change(record, None, Some(document))
+    }
+
+    /// Replaces a row that was read in this transaction.
+    pub fn replace(&mut self, row: &Row, document: &Document) -> Result<()> {
+        self.change(row.record, Some(&row.document), Some(document))
+    }
+
+    /// Deletes a row that was read in this transaction.
+    pub fn delete(&mut self, row: &Row) -> Result<()> {
+        self.change(row.record, Some(&row.document), None)
+    }
+
+    fn change(&mut self, record: u64, old: Option<&Document>, new: Option<&Document>) -> Result<()> {
+        self.gather_entries(record, old, new)?;
+        if let Some(document) = new {
+            self.check_unique(record, document)?;
+        }
+        self.note_multikey();
+        self.write_entries(record)?;
+        let (store, records) = (&mut self.txn.store, self.collection.records);
+        match new {
+            Some(document) => store.put(records, &record_key(record), document.as_bytes()),
+            None => store.delete(records, &record_key(record)),
+        }
+        let size = |document: Option<&Document>| document.map_or(0, |document| document.size() as i64);
+        store.adjust_totals(
+            records,
+            i64::from(new.is_some()) - i64::from(old.is_some()),
+            size(new) - size(old),
+        );
+        Ok(())
+    }
+
+    fn gather_entries(&mut self, record: u64, old: Option<&Document>, new: Option<&Document>) -> Result<()> {
+        self.old.clear();
+        self.new.clear();
+        for (slot, index) in self.collection.indexes.iter().enumerate() {
+            if old.zip(new).is_some_and(|(old, new)| index.is_unaffected(old, new)) {
+                continue;
+            }
+            // An unfinished index may not have met this document yet, and may be unable to index it.
+            if let Some(Err(fault)) = old.map(|old| self.old.add(slot, index, record, old))
+                && index.ready
+            {
+                return Err(fault);
+            }
+            new.map(|new| self.new.add(slot, index, record, new)).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn check_unique(&self, record: u64, document: &Document) -> Result<()> {
+        for entry in self.new.iter() {
+            let index = &self.collection.indexes[entry.slot];
+            if index.unique
+                && self.txn.get(index.space, entry.key)?.is_some_and(|held| record_id(&held) != record)
+            {
+                return Err(index.duplicate_key(&self.collection.namespace, document, entry.key));
+            }
+        }
+        Ok(())
+    }
+
+    /// The planner must know of an array before any reader can see its entries.
+    fn note_multikey(&mut self) {
+        for (slot, arrays) in self.new.arrays() {
+            if let Some(index) = self.collection.indexes[*slot].with_arrays(arrays) {
+                let mut changed = Collection::clone(&self.collection);
+                changed.indexes[*slot] = Arc::new(index);
+                self.collection = self.txn.save(changed);
+            }
+        }
+    }
+
+    fn write_entries(&mut self, record: u64) -> Result<()> {
+        for entry in self.old.iter().filter(|entry| self.new.find(entry).is_none()) {
+            let index = &self.collection.indexes[entry.slot];
+            // While a unique index is being built, the key may belong to a duplicate of this document.
+            if index.ready
+                || !index.unique
+                || self.txn.get(index.space, entry.key)?.is_none_or(|held| record_id(&held) == record)
+            {
+                self.txn.store.delete(index.space, entry.key);
+            }
+        }
+        for entry in self.new.iter() {
+            let index = &self.collection.indexes[entry.slot];
+            if !index.ready || self.old.find(&entry).is_none_or(|old| old.value != entry.value) {
+                self.txn.store.put(index.space, entry.key, entry.value);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Several index scans as one, each record once.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use foldhash::HashSet;
+use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
+use pulkdb_value::{Collation, Path, Result, Row, key};
+
+use super::index::IndexScan;
+
+/// One scan after another.
+pub(super) struct Concatenation {
+    scans: VecDeque<IndexScan>,
+    seen: HashSet<u64>,
+}
+
+impl Concatenation {
+    pub fn new(scans: impl Iterator<Item = IndexScan>) -> Self {
+        Self { scans: scans.collect(), seen: HashSet::default() }
+    }
+}
+
+impl Cursor for Concatenation {
+    fn pull(&mut self, run: Run, sink: Sink) -> Result<Progress> {
+        while let Some(scan) = self.scans.front_mut() {
+            match scan.pull(run, &mut |row| {
+                if self.seen.insert(row.record) { sink(row) } else { Ok(Flow::Continue) }
+            })? {
+                Progress::Exhausted => self.scans.pop_front(),
+                paused => return Ok(paused),
+            };
+        }
+        Ok(Progress::Exhausted)
+    }
+}
+
+/// Sorted scans, interleaved in their common order.
+pub(super) struct Merge {
+    inputs: Vec<Input>,
+    /// The inputs whose next row is yet to be looked at.
+    due: Vec<usize>,
+    /// The sort key of every other input's next row.
+    heads: BinaryHeap<Reverse<(Vec<u8>, usize)>>,
+    sort: Vec<(Path, bool)>,
+    collation: Option<Collation>,
+    seen: HashSet<u64>,
+}
+
+struct Input {
+    scan: IndexScan,
+    rows: VecDeque<Row>,
+    refill: usize,
+}
+
+impl Input {
+    const MAX_REFILL: usize = 256;
+
+    fn peek(&mut self, run: Run) -> Result<Option<&Row>> {
+        if self.rows.is_empty() {
+            self.scan.set_batch(self.refill);
+            self.scan.pull(run, &mut |row| {
+                self.rows.push_back(row);
+                Ok(if self.rows.len() < self.refill { Flow::Continue } else { Flow::Stop })
+            })?;
+            self.refill = (self.refill * 2).min(Self::MAX_REFILL);
+        }
+        Ok(self.rows.front())
+    }
+}
+
+impl Merge {
+    pub fn new(
+        scans: impl Iterator<Item = IndexScan>,
+        sort: Vec<(Path, bool)>,
+        collation: Option<Collation>,
+    ) -> Self {
+        let inputs: Vec<_> = scans.map(|scan| Input { scan, rows: VecDeque::new(), refill: 1 }).collect();
+        Self {
+            due: (0..inputs.len()).collect(),
+            inputs,
+            heads: BinaryHeap::new(),
+            sort,
+            collation,
+            seen: HashSet::default(),
+        }
+    }
+}
+
+impl Cursor for Merge {
+    fn pull(&mut self, run: Run, sink: Sink) -> Result<Progress> {
+        loop {
+            while let Some(at) = self.due.pop() {
+                if let Some(row) = self.inputs[at].peek(run)? {
+                    let mut head = Vec::new();
+                    // The planner merges only on paths that have never held an array.
+                    for (path, descending) in &self.sort {
+                        let value = row.document.share(path.get(row.document.as_ref())).or_null();
+                        key::encode_directed(value, *descending, self.collation.as_ref(), &mut head);
+                    }
+                    self.heads.push(Reverse((head, at)));
+                }
+            }
+            let Some(Reverse((_, at))) = self.heads.pop() else { return Ok(Progress::Exhausted) };
+            self.due.push(at);
+            if let Some(row) = self.inputs[at].rows.pop_front().filter(|row| self.seen.insert(row.record))
+                && sink(row)? == Flow::Stop
+            {
+                return Ok(Progress::Paused);
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+impl pulkdb_pipeline::Source for crate::Txn {}
