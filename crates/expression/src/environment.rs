@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use pulkdb_script::Sandbox;
 use pulkdb_value::{
     Array, Code, Collation, Context, Document, Error, Result, Row, Value, bail, ensure, time,
 };
@@ -28,6 +29,7 @@ pub struct Environment {
 struct Command {
     now: OnceLock<i64>,
     folding_error: OnceLock<Error>,
+    sandbox: OnceLock<Sandbox>,
 }
 
 /// A variable whose value comes later. Shadowing makes a new one.
@@ -69,6 +71,23 @@ impl Environment {
     /// `$$NOW`: the clock when the command first asked for it.
     pub fn now(&self) -> i64 {
         *self.command.now.get_or_init(time::now)
+    }
+
+    /// Where the command's JavaScript runs.
+    pub fn javascript(&self) -> Result<Sandbox> {
+        ensure!(
+            !self.no_scripting,
+            31264,
+            "Cannot run server-side javascript without the javascript engine enabled"
+        );
+        Ok(self.command.sandbox.get_or_init(Sandbox::default).clone())
+    }
+
+    /// Gives the command's JavaScript global variables, as `mapReduce`'s `scope` does. It must come
+    /// before anything is parsed.
+    pub fn with_javascript_globals(self, globals: Document) -> Self {
+        self.command.sandbox.get_or_init(|| Sandbox::with_globals(globals));
+        self
     }
 
     /// Adds a command's `let`. Each variable sees those before it.

@@ -22,6 +22,7 @@ mod operator;
 mod operators;
 mod parse;
 mod sort;
+mod time;
 
 pub use accumulators::{Accumulator, AccumulatorSpec, Sum, accumulator_names};
 pub use dependencies::Dependencies;
@@ -31,3 +32,4 @@ pub use limits::check_nesting;
 pub use operators::operator_names;
 pub use parse::{check_field_name, parse_field_path};
 pub use sort::{SortKey, SortPattern, SortSource};
+pub use time::{TimeUnit, Zone, date_add, date_diff, date_trunc};

@@ -100,6 +100,11 @@ impl Constants<'_> {
         self.0.operands.get(index)?.as_constant()
     }
 
+    /// Whether every operand that was given is constant.
+    pub fn are_all(&self) -> bool {
+        (0..self.0.operands.len()).all(|index| !self.has(index) || self.get(index).is_some())
+    }
+
     pub fn has(&self, index: usize) -> bool {
         self.0.has(index)
     }

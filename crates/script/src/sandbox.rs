@@ -73,12 +73,15 @@ impl Sandbox {
         self.run(source, cx, |_, _| Ok(()))
     }
 
+    /// A function that returns nothing gives null.
     pub fn call(&self, source: &Str, arguments: &[Value], cx: &Context) -> Result<Value> {
         self.run(source, cx, |function, _| {
             let ctx = function.ctx();
             let arguments =
                 arguments.iter().map(|argument| to_js(ctx, argument)).collect::<rquickjs::Result<_>>()?;
-            from_js(&function.call((This(rquickjs::Object::new(ctx.clone())), Rest(arguments)))?)
+            let result =
+                from_js(&function.call((This(rquickjs::Object::new(ctx.clone())), Rest(arguments)))?)?;
+            Ok(if result.is_nullish() { Value::Null } else { result })
         })
     }
 

@@ -5,11 +5,12 @@ use pulkdb_value::{Collation, Context, Document, Result, Row, Value, ValueRef, b
 use crate::operator::Prepared;
 use crate::{Dependencies, Environment, Expression, SortPattern, Variable};
 
+mod javascript;
 pub(crate) mod numeric;
 
 pub use numeric::Sum;
 
-static FAMILIES: &[&[Kind]] = &[numeric::ACCUMULATORS];
+static FAMILIES: &[&[Kind]] = &[javascript::ACCUMULATORS, numeric::ACCUMULATORS];
 
 /// The running state of one accumulator in one group. It copies whatever it keeps, so it holds on to no row.
 pub trait Accumulator: Send {

@@ -6,10 +6,29 @@ use foldhash::HashMap;
 
 use crate::operator::Operator;
 
+mod convert;
+mod date;
+mod date_arithmetic;
+mod ejson;
+mod identifier;
+mod javascript;
 mod logic;
 pub(crate) mod meta;
+mod regex;
+mod string;
 
-static FAMILIES: &[&[Operator]] = &[logic::OPERATORS, meta::OPERATORS];
+static FAMILIES: &[&[Operator]] = &[
+    convert::OPERATORS,
+    date::OPERATORS,
+    date_arithmetic::OPERATORS,
+    ejson::OPERATORS,
+    identifier::OPERATORS,
+    javascript::OPERATORS,
+    regex::OPERATORS,
+    string::OPERATORS,
+    logic::OPERATORS,
+    meta::OPERATORS,
+];
 
 fn all() -> impl Iterator<Item = &'static Operator> {
     FAMILIES.iter().copied().flatten()

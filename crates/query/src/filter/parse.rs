@@ -1,7 +1,6 @@
 //! Reads a filter document: its fields, and the operators that stand in place of a field.
 
 use pulkdb_expression::{Environment, Expression};
-use pulkdb_script::Sandbox;
 use pulkdb_value::arguments::exact_integer;
 use pulkdb_value::{
     Code, Context, Document, DocumentRef, MAX_DEPTH, Path, Result, Value, array, bail, doc, ensure,
@@ -126,8 +125,8 @@ fn where_clause(parser: Parser, operand: &Value) -> Result<Option<Node>> {
         }
         _ => bail!(Code::BadValue, "$where got bad type"),
     };
-    ensure!(!parser.environment.no_scripting, Code::BadValue, "no globalScriptEngine in $where parsing");
-    let sandbox = Sandbox::default();
+    ensure!(!parser.environment.no_scripting, 6108304, "no globalScriptEngine in $where parsing");
+    let sandbox = parser.environment.javascript()?;
     sandbox.compile(&source, &Context::default())?;
     Ok(Some(Node::Where(source, sandbox)))
 }
