@@ -1,1 +1,35 @@
 //! A MongoDB wire-protocol server that starts in milliseconds.
+//!
+//! ```no_run
+//! let server = pulkdb::Server::start(pulkdb::Config::in_memory())?;
+//! println!("connect to {}", server.uri());
+//! // Dropping the server stops it.
+//! # Ok::<(), pulkdb::StartError>(())
+//! ```
+//!
+//! A request travels from `net`, which owns the sockets, through `dispatch`, which does what all commands
+//! share, to one function in `commands`.
+
+#[doc(hidden)]
+pub mod auth;
+mod client;
+mod commands;
+mod config;
+#[doc(hidden)]
+pub mod dispatch;
+mod host;
+pub mod log;
+mod net;
+mod parameters;
+mod server;
+mod state;
+mod topology;
+
+pub use config::{ClientCertificates, CommandLine, Config, Storage, Tls};
+pub use pulkdb_wire::Compressor;
+pub use server::{OpenedServer, Server, StartError, Stopper};
+
+/// pulkdb's own version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The release of MongoDB that pulkdb answers as.
+pub const MONGODB_VERSION: &str = "8.3.7";

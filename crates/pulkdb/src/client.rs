@@ -1,0 +1,89 @@
+//! What the server knows about each connection.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use pulkdb_value::{Binary, Code, Document, KillSwitch};
+
+use crate::auth::Login;
+
+pub struct Client {
+    pub id: u64,
+    pub uuid: Binary,
+    /// `None` on a Unix socket.
+    pub addresses: Option<Addresses>,
+    /// Stops the operation that the client is running.
+    pub kill: Arc<KillSwitch>,
+    /// What the driver said about itself in its first `hello`, once there has been one.
+    pub metadata: OnceLock<Option<Document>>,
+    pub login: Login,
+}
+
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub client: SocketAddr,
+    pub server: SocketAddr,
+}
+
+impl Client {
+    pub fn remote(&self) -> String {
+        self.addresses
+            .map_or_else(|| "anonymous unix socket".into(), |addresses| addresses.client.to_string())
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.addresses.is_none_or(|addresses| addresses.client.ip().is_loopback())
+    }
+
+    pub fn application_name(&self) -> Option<&str> {
+        self.metadata.get()?.as_ref()?.get_ref("application").as_document()?.get("name").as_str()
+    }
+}
+
+/// The open connections.
+#[derive(Default)]
+pub struct Clients {
+    open: Mutex<BTreeMap<u64, Arc<Client>>>,
+    created: AtomicU64,
+    shutting_down: AtomicBool,
+}
+
+impl Clients {
+    /// `None` if `limit` are open already.
+    pub(crate) fn add(&self, addresses: Option<Addresses>, limit: usize) -> Option<Arc<Client>> {
+        let mut open = self.open.lock();
+        if open.len() >= limit {
+            return None;
+        }
+        let client = Arc::new(Client {
+            id: self.created.fetch_add(1, Ordering::Relaxed) + 1,
+            uuid: Binary::random_uuid(),
+            addresses,
+            kill: Arc::default(),
+            metadata: OnceLock::new(),
+            login: Login::default(),
+        });
+        open.insert(client.id, client.clone());
+        Some(client)
+    }
+
+    pub(crate) fn remove(&self, client: &Client) {
+        self.open.lock().remove(&client.id);
+    }
+
+    pub fn all(&self) -> Vec<Arc<Client>> {
+        self.open.lock().values().cloned().collect()
+    }
+
+    pub(crate) fn interrupt_for_shutdown(&self) {
+        self.shutting_down.store(true, Ordering::SeqCst);
+        self.all().iter().for_each(|client| client.kill.kill(Code::InterruptedAtShutdown));
+    }
+
+    pub fn are_shutting_down(&self) -> bool {
+        self.shutting_down.load(Ordering::SeqCst)
+    }
+}

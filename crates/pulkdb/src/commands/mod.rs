@@ -1,0 +1,52 @@
+//! The commands. Each file holds one family: its rows, as `COMMANDS`, and their handlers.
+
+mod administration;
+mod default_concerns;
+pub mod hello;
+mod information;
+mod parameters;
+mod replica_set;
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use pulkdb_value::Result;
+
+use crate::dispatch::Command;
+use crate::parameters::Parameter;
+use crate::state::State;
+
+static FAMILIES: &[&[Command]] = &[
+    administration::COMMANDS,
+    default_concerns::COMMANDS,
+    hello::COMMANDS,
+    information::COMMANDS,
+    parameters::COMMANDS,
+    replica_set::COMMANDS,
+];
+
+/// The command table.
+pub fn all() -> impl Iterator<Item = &'static Command> {
+    FAMILIES.iter().copied().flatten()
+}
+
+/// The command of this name or alias, if this server has it.
+pub fn find(server: &State, name: &str) -> Option<&'static Command> {
+    static BY_NAME: LazyLock<HashMap<&str, &Command>> = LazyLock::new(|| {
+        all()
+            .flat_map(|command| {
+                command.aliases.iter().chain([&command.name]).map(move |name| (*name, command))
+            })
+            .collect()
+    });
+    BY_NAME
+        .get(name)
+        .copied()
+        .filter(|command| !command.test_only || server.parameters.is_on(Parameter::EnableTestCommands))
+}
+
+/// Brings back what commands stored before the last shutdown.
+pub fn restore_settings(server: &State) -> Result<()> {
+    replica_set::restore(server)?;
+    default_concerns::restore(server)
+}

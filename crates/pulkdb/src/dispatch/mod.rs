@@ -1,0 +1,268 @@
+//! Runs one command: finds its row, checks what every command shares, calls its handler.
+
+mod command;
+mod concern;
+mod generic;
+mod operation;
+mod redact;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use pulkdb_value::{
+    Code, Context, Document, DocumentBuilder, Error, Namespace, Result, bail, doc, ensure, error,
+};
+use pulkdb_wire::{MAX_MESSAGE_SIZE, Message};
+use tracing::{debug, info};
+
+pub use command::{Access, Command, Handler, ReadConcerns};
+pub use concern::{Level, ReadConcern, WriteConcern, write_concern_error};
+pub use generic::{Api, Generic, SessionId, is_generic, session_id};
+pub use operation::{BeforeReply, Operation};
+pub use redact::redacted;
+
+pub use crate::commands::all as commands;
+
+use crate::client::Client;
+use crate::parameters::Parameter;
+use crate::state::State;
+use crate::{auth, commands, net};
+
+/// `{ok: 1.0}`.
+const OK: &[u8] = b"\x11\0\0\0\x01ok\0\0\0\0\0\0\0\xf0\x3f\0";
+
+/// A reply is the fields of `document` and then those of `trailer`. They meet only in the socket, so
+/// a large document is never copied to add `ok`.
+pub struct Reply {
+    pub document: Document,
+    pub trailer: Document,
+    pub before: BeforeReply,
+}
+
+impl Reply {
+    pub fn failure(error: &Error) -> Self {
+        let mut document = DocumentBuilder::new();
+        error.append_to(document.push("ok", 0.0));
+        Self { document: document.finish(), trailer: Document::new(), before: BeforeReply::Nothing }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.trailer.contains("ok")
+    }
+}
+
+/// A panic costs this request and nothing else.
+pub fn run(server: &Arc<State>, client: &Arc<Client>, message: &Message) -> Reply {
+    let attempt = AssertUnwindSafe(|| match begin(server, client, message) {
+        Ok(mut op) => {
+            let result = admit(&mut op).and_then(|()| execute(&mut op));
+            finish(op, result)
+        }
+        Err(error) => Reply::failure(&error),
+    });
+    panic::catch_unwind(attempt).unwrap_or_else(|panic| {
+        let cause =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let cause = cause.unwrap_or("unknown");
+        tracing::error!(target: "command", cause, command = %redacted(&message.body), "A command panicked");
+        Reply::failure(&error!(Code::InternalError, "This is a bug in pulkdb: {cause}"))
+    })
+}
+
+fn begin<'a>(server: &'a Arc<State>, client: &'a Arc<Client>, message: &'a Message) -> Result<Operation<'a>> {
+    let name = message.body.names().next().unwrap_or_default();
+    let Some(command) = commands::find(server, name) else {
+        bail!(Code::CommandNotFound, "no such command: '{name}'")
+    };
+    let generic = Generic::parse(&message.body, command.parsed_as)?;
+
+    client.kill.reset();
+    ensure!(!server.clients.are_shutting_down(), Code::ShutdownInProgress, "The server is shutting down");
+    let mut cx = Context::new(Some(client.kill.clone()), net::step_aside);
+    cx.set_deadline(generic.max_time.map(|limit| cx.started() + limit));
+    if server.store.is_remote() {
+        cx.blocking(|| ());
+    }
+    Ok(Operation {
+        server,
+        client,
+        command,
+        database: generic.database,
+        body: &message.body,
+        sequences: &message.sequences,
+        generic,
+        cx,
+        rights: None,
+        trailer: Document::new(),
+        committed: None,
+        before_reply: BeforeReply::Nothing,
+    })
+}
+
+/// Refuses what the command's row does not allow.
+fn admit(op: &mut Operation) -> Result<()> {
+    let (command, name, database) = (op.command, op.command.name, op.database);
+    check_api(op)?;
+    // Commands on a collection have their own words for this.
+    let names_collection = matches!(command.access, Access::Collection(_) | Access::Checked(_));
+    ensure!(
+        names_collection || Namespace::is_valid_database(database),
+        Code::InvalidNamespace,
+        "Invalid database name: '{database}'"
+    );
+    if op.server.config.auth {
+        auth::authorize(op)?;
+    }
+    ensure!(
+        !command.admin_only || database == "admin",
+        Code::Unauthorized,
+        "{name} may only be run against the admin database."
+    );
+    let generic = &op.generic;
+    if generic.in_transaction {
+        ensure!(
+            command.in_transactions,
+            Code::OperationNotSupportedInTransaction,
+            "Cannot run '{name}' in a multi-document transaction."
+        );
+    } else {
+        ensure!(
+            generic.txn_number.is_none() || command.retryable,
+            50768,
+            "txnNumber may only be provided for multi-document transactions and retryable write commands. \
+             autocommit:false was not provided, and {name} is not a retryable write command."
+        );
+        generic.read_concern.map_or(Ok(()), |concern| check_read_concern(command, &concern))?;
+    }
+    ensure!(
+        generic.write_concern.is_none() || command.writes,
+        Code::InvalidOptions,
+        "Command does not support writeConcern"
+    );
+    check_primary(op)
+}
+
+fn check_api(op: &Operation) -> Result<()> {
+    let (api, command) = (op.generic.api, op.command);
+    ensure!(
+        command.stable || api.strict != Some(true),
+        Code::APIStrictError,
+        "Provided apiStrict:true, but the command {} is not in API Version 1. Information on supported commands and \
+         migrations in API Version 1 can be found at https://dochub.mongodb.org/core/manual-versioned-api.",
+        command.name
+    );
+    let required =
+        op.server.parameters.is_on(Parameter::RequireApiVersion) && !matches!(command.access, Access::Anyone);
+    ensure!(
+        api.versioned || !required,
+        498870,
+        "The apiVersion parameter is required, please configure your MongoClient's API version"
+    );
+    Ok(())
+}
+
+fn check_read_concern(command: &Command, concern: &ReadConcern) -> Result<()> {
+    let cause = match (concern.level, command.read_concerns) {
+        (None | Some(Level::Local), _) | (_, ReadConcerns::All) => return Ok(()),
+        (_, ReadConcerns::Local) => "read concern not supported",
+        (Some(Level::Snapshot), ReadConcerns::AllButSnapshot) => "read concern snapshot not supported",
+        (_, ReadConcerns::AllButSnapshot) => return Ok(()),
+    };
+    Err(error!(Code::InvalidOptions, "{cause}").context(format_args!(
+        "Command {} does not support {}",
+        command.name,
+        concern.shown()
+    )))
+}
+
+/// A member of a replica set serves no data until the set is initiated.
+fn check_primary(op: &Operation) -> Result<()> {
+    let reads = op.command.read_concerns != ReadConcerns::Local;
+    if !(reads || op.command.writes) || op.server.topology.is_primary() {
+        return Ok(());
+    }
+    let error = match (reads, op.generic.secondary_ok) {
+        (false, _) => error!(Code::NotWritablePrimary, "not primary"),
+        (true, false) => error!(Code::NotPrimaryNoSecondaryOk, "not primary and secondaryOk=false"),
+        (true, true) => error!(Code::NotPrimaryOrSecondary, "node is not in primary or recovering state"),
+    };
+    Err(error.with_details(doc! { "topologyVersion": op.server.topology.version() }))
+}
+
+/// Calls the handler of a command that has been admitted. Whatever surrounds every handler belongs here.
+fn execute(op: &mut Operation) -> Result<Document> {
+    ensure!(!op.generic.in_transaction, Code::NotImplemented, "Transactions are not implemented");
+    (op.command.handler)(op)
+}
+
+fn finish(mut op: Operation, result: Result<Document>) -> Reply {
+    let result = result.and_then(|document| match document.size() {
+        size if size > MAX_MESSAGE_SIZE - 4096 => {
+            bail!(Code::BSONObjectTooLarge, "The reply of {size} bytes is too large")
+        }
+        _ => Ok(document),
+    });
+    apply_write_concern(&mut op, result.is_ok());
+    log(&op, &result);
+    let document = match result {
+        Ok(document) => document,
+        Err(error) => {
+            return Reply { trailer: op.trailer, before: op.before_reply, ..Reply::failure(&error) };
+        }
+    };
+    let mut trailer = Document::from_stored(Bytes::from_static(OK));
+    if !op.trailer.is_empty() {
+        let mut both = DocumentBuilder::with_capacity(OK.len() + op.trailer.size());
+        both.append(&trailer).append(&op.trailer);
+        trailer = both.finish();
+    }
+    Reply { document, trailer, before: op.before_reply }
+}
+
+fn apply_write_concern(op: &mut Operation, succeeded: bool) {
+    let concern = op.generic.write_concern.as_deref();
+    if let Some(Err(error)) = concern.filter(|_| succeeded).map(WriteConcern::check_satisfiable) {
+        op.trailer = op.trailer.with("writeConcernError", write_concern_error(&error));
+    }
+    if let (Some(position), BeforeReply::Nothing) = (op.committed, op.before_reply)
+        && concern.map_or_else(|| op.server.durable_by_default.load(Relaxed), WriteConcern::is_durable)
+    {
+        op.before_reply = BeforeReply::Durable(position);
+    }
+}
+
+fn log(op: &Operation, result: &Result<Document>) {
+    let (elapsed, parameters) = (op.cx.started().elapsed(), &op.server.parameters);
+    // A `getMore` that found nothing spent its time waiting, as it was asked to.
+    let awaited = || {
+        let batch = result
+            .as_ref()
+            .ok()
+            .and_then(|reply| reply.get_ref("cursor").as_document()?.get("nextBatch").as_array());
+        batch.is_some_and(|batch| batch.is_empty())
+    };
+    let slow =
+        elapsed >= op.server.config.slow_threshold && !parameters.is_on(Parameter::Quiet) && !awaited();
+    macro_rules! entry {
+        ($level:ident, $message:literal) => {
+            $level!(
+                target: "command",
+                db = op.database,
+                appName = op.client.application_name(),
+                command = %redacted(op.body),
+                errCode = result.as_ref().err().map(|error| error.code().0),
+                reslen = result.as_ref().ok().map(Document::size),
+                connectionId = op.client.id,
+                durationMillis = elapsed.as_millis() as u64,
+                $message
+            )
+        };
+    }
+    if slow {
+        entry!(info, "Slow query");
+    } else if parameters.is_on(Parameter::LogLevel) {
+        entry!(debug, "Command");
+    }
+}

@@ -1,0 +1,11 @@
+//! Sockets and threads: everything between the network and [`dispatch`](crate::dispatch).
+
+mod connection;
+mod legacy;
+mod listener;
+mod stream;
+mod tls;
+mod worker;
+
+pub use listener::Sockets;
+pub use worker::{runtime, step_aside};
