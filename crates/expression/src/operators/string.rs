@@ -189,8 +189,10 @@ fn search_operands(args: &Args, code: i32) -> Result<Option<(Str, Str, Range<usi
     let wanted = match args.get(1)? {
         Value::String(wanted) => wanted,
         other => {
-            return Err(args
-                .complain((code + 1, "{op} requires a string as the second argument, found: {type}"), other));
+            return Err(args.complain(
+                (code + 1, "{op} requires a string as the second argument, found: {type}"),
+                other,
+            ));
         }
     };
     let bound = |index: usize, what: &str, default: usize| {
