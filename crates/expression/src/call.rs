@@ -31,6 +31,17 @@ impl Call {
         Ok(Self { operator, operands: expressions, variables, prepared, collation, source: argument.clone() })
     }
 
+    pub fn wrapping(operator: &'static Operator, operand: Expression) -> Self {
+        Self {
+            operator,
+            operands: vec![operand],
+            variables: Vec::new(),
+            prepared: None,
+            collation: None,
+            source: Value::Missing,
+        }
+    }
+
     pub fn with_operands(&self, operands: Vec<Expression>) -> Self {
         Self {
             operator: self.operator,

@@ -1,6 +1,6 @@
 //! Bounds on computed values, checked before the memory is spent.
 
-use pulkdb_value::{ArrayBuilder, Code, MAX_DEPTH, Result, ValueRef, check_depth, ensure};
+use pulkdb_value::{ArrayBuilder, Code, Error, MAX_DEPTH, Result, ValueRef, check_depth, ensure, error};
 
 /// The most that one value or one accumulator may hold.
 pub(crate) const MAX_BYTES: usize = 100 * 1024 * 1024;
@@ -11,13 +11,13 @@ const MAX_COMPUTED_DEPTH: usize = 2 * MAX_DEPTH + 16;
 /// A type, an empty name, a length and a terminator.
 const BYTES_PER_LEVEL: usize = 7;
 
+const TOO_LARGE: &str = "would use too much memory and cannot spill";
+const TOO_DEEP: &str =
+    "cannot convert document to BSON because it exceeds the limit of 200 levels of nesting";
+
 #[inline]
 pub(crate) fn check_size(operator: &str, bytes: usize) -> Result<()> {
-    ensure!(
-        bytes <= MAX_BYTES,
-        Code::ExceededMemoryLimit,
-        "{operator} would use too much memory and cannot spill"
-    );
+    ensure!(bytes <= MAX_BYTES, Code::ExceededMemoryLimit, "{operator} {TOO_LARGE}");
     Ok(())
 }
 
@@ -29,7 +29,7 @@ pub fn check_nesting(operator: &str, used: usize, value: ValueRef) -> Result<()>
     ensure!(
         size < MAX_COMPUTED_DEPTH * BYTES_PER_LEVEL || check_depth(value, MAX_COMPUTED_DEPTH),
         Code::Overflow,
-        "cannot convert document to BSON because it exceeds the limit of {MAX_DEPTH} levels of nesting"
+        "{TOO_DEEP}"
     );
     Ok(())
 }
@@ -39,4 +39,14 @@ pub(crate) fn push(operator: &str, array: &mut ArrayBuilder, value: ValueRef) ->
     check_nesting(operator, array.size(), value)?;
     array.push(value);
     Ok(())
+}
+
+/// mongod notices a value that outgrows the limits in the `$reduce` that feeds it, not in the
+/// operator that builds it.
+pub(crate) fn blame_reduce(error: Error) -> Error {
+    match error.message() {
+        TOO_DEEP => error!(Code::Overflow, "$reduce accumulated value exceeded max allowable BSON depth"),
+        message if message.ends_with(TOO_LARGE) => error!(error.code(), "$reduce {TOO_LARGE}"),
+        _ => error,
+    }
 }

@@ -1,16 +1,31 @@
 //! Accumulators. Each serves `$group`, `$bucket`, windows and, where it has one, its expression form.
 
-use pulkdb_value::{Collation, Context, Document, Result, Row, Value, ValueRef, bail, doc, ensure};
+use pulkdb_value::{Collation, Context, Document, Result, Row, Value, ValueRef, bail, doc, ensure, error};
 
 use crate::operator::Prepared;
+use crate::slot_based::BAD_N;
 use crate::{Dependencies, Environment, Expression, SortPattern, Variable};
 
+mod collect;
+pub(crate) mod expression_forms;
 mod javascript;
-pub(crate) mod numeric;
+mod numeric;
+pub(crate) mod percentile;
+mod pick;
+mod ranked;
 
 pub use numeric::Sum;
+pub use percentile::Percentiles;
+pub use pick::parse_n;
 
-static FAMILIES: &[&[Kind]] = &[javascript::ACCUMULATORS, numeric::ACCUMULATORS];
+static FAMILIES: &[&[Kind]] = &[
+    javascript::ACCUMULATORS,
+    numeric::ACCUMULATORS,
+    pick::ACCUMULATORS,
+    ranked::ACCUMULATORS,
+    collect::ACCUMULATORS,
+    percentile::ACCUMULATORS,
+];
 
 /// The running state of one accumulator in one group. It copies whatever it keeps, so it holds on to no row.
 pub trait Accumulator: Send {
@@ -23,7 +38,9 @@ pub trait Accumulator: Send {
     }
 
     /// The state as a value, to be spilled or handed to another thread. It may be missing.
-    fn partial(&self, cx: &Context) -> Result<Value>;
+    fn partial(&self, cx: &Context) -> Result<Value> {
+        self.finish(cx)
+    }
 
     /// Takes in the partial state of rows that come after those added so far.
     fn merge(&mut self, partial: ValueRef, cx: &Context) -> Result<()>;
@@ -83,7 +100,9 @@ impl From<Expression> for AccumulatorOperands {
 #[derive(Clone)]
 pub struct AccumulatorSpec {
     kind: &'static Kind,
-    operands: AccumulatorOperands,
+    pub(crate) operands: AccumulatorOperands,
+    /// Whether it has the habits of mongod's slot-based engine.
+    pub(crate) slot_based: bool,
     collation: Option<Collation>,
     source: Value,
 }
@@ -109,7 +128,13 @@ impl AccumulatorSpec {
             bail!(15952, "unknown group operator '{name}'")
         };
         let operands = (kind.parse)(kind.name, argument, environment)?;
-        Ok(Self { kind, operands, collation: environment.collation.clone(), source: argument.clone() })
+        Ok(Self {
+            kind,
+            operands,
+            slot_based: false,
+            collation: environment.collation.clone(),
+            source: argument.clone(),
+        })
     }
 
     pub fn name(&self) -> &'static str {
@@ -134,6 +159,15 @@ impl AccumulatorSpec {
         self.collation.as_ref()
     }
 
+    /// The ranks of a `$percentile` or a `$median`.
+    pub fn percentiles(&self) -> Option<&Percentiles> {
+        self.prepared()
+    }
+
+    fn n(&self, given: &Value) -> Result<usize> {
+        parse_n(given).map_err(|error| if self.slot_based { error!(7548607, "{BAD_N}") } else { error })
+    }
+
     pub(crate) fn prepared<T: 'static>(&self) -> Option<&T> {
         self.operands.prepared.as_deref()?.downcast_ref()
     }
@@ -149,9 +183,13 @@ impl AccumulatorSpec {
         (self.kind.start)(self, initial, cx)
     }
 
-    /// What [`Accumulator::add`] takes for this row.
+    /// What [`Accumulator::add`] takes for this row. With a `sortBy`, it is `[sort key as binary, output]`.
     pub fn input(&self, row: &Row, cx: &Context) -> Result<Value> {
-        self.operands.input.evaluate(row, cx)
+        let value = self.operands.input.evaluate(row, cx)?;
+        let Some(pattern) = self.sort_by() else { return Ok(value) };
+        let mut key = Vec::new();
+        pattern.append_key(row, self.collation(), &mut key)?;
+        Ok(ranked::keyed(&key, value.as_ref()).into())
     }
 
     pub fn dependencies(&self, needs: &mut Dependencies) {

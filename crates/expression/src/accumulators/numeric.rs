@@ -173,7 +173,7 @@ impl Accumulator for Sum {
 }
 
 #[derive(Default)]
-pub(crate) struct Avg {
+pub(super) struct Avg {
     sum: Sum,
     count: i64,
 }
@@ -202,7 +202,7 @@ impl Accumulator for Avg {
 
 /// Welford's running variance, in doubles whatever the inputs are.
 #[derive(Default)]
-pub(crate) struct StdDev<const SAMPLE: bool> {
+pub(super) struct StdDev<const SAMPLE: bool> {
     count: f64,
     mean: f64,
     /// The sum of the squared distances from the mean.

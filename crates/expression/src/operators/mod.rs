@@ -4,8 +4,13 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
+use crate::accumulators::{expression_forms, percentile};
 use crate::operator::Operator;
 
+mod arithmetic;
+mod array;
+mod binding;
+mod bitwise;
 mod convert;
 mod date;
 mod date_arithmetic;
@@ -13,9 +18,20 @@ mod ejson;
 mod identifier;
 mod javascript;
 mod logic;
+mod math;
 pub(crate) mod meta;
+mod object;
 mod regex;
+mod scalar;
+mod set;
+mod similarity;
+mod sorting;
 mod string;
+mod trigonometry;
+
+pub(crate) use math::coerce_to_long;
+pub(crate) use object::last_value_wins;
+pub use scalar::hashed_index_key;
 
 static FAMILIES: &[&[Operator]] = &[
     convert::OPERATORS,
@@ -27,6 +43,19 @@ static FAMILIES: &[&[Operator]] = &[
     regex::OPERATORS,
     string::OPERATORS,
     logic::OPERATORS,
+    arithmetic::OPERATORS,
+    array::OPERATORS,
+    binding::OPERATORS,
+    bitwise::OPERATORS,
+    math::OPERATORS,
+    object::OPERATORS,
+    scalar::OPERATORS,
+    set::OPERATORS,
+    similarity::OPERATORS,
+    sorting::OPERATORS,
+    trigonometry::OPERATORS,
+    expression_forms::OPERATORS,
+    percentile::OPERATORS,
     meta::OPERATORS,
 ];
 

@@ -1,0 +1,172 @@
+//! `$sortArray`, and the expressions that take one end of a sorted array.
+//!
+//! Unlike in `$sort`, a field that holds an array sorts as that array.
+
+use std::cmp::Ordering;
+
+use pulkdb_value::{Array, Collation, Path, Result, Value, ValueRef, bail, compare, ensure};
+
+use crate::call::{Args, or_null};
+use crate::operator::{Named, Operands, Operator, optional, required};
+use crate::parse::Parser;
+
+const NOT_OBJECT: &str = "{op} requires an object as an argument, found: {type}";
+const UNKNOWN: &str = "{op} found an unknown argument: {name}";
+const REQUIRED: &str = "{op} requires '{name}' to be specified";
+const NOT_ARRAY: &str = "The input argument to {op} must be an array, but was of type: {type}";
+
+/// A row, from the codes for an argument that is no object, an unknown one, and then each field's.
+macro_rules! sorting {
+    ($name:literal, $not_object:literal, $unknown:literal, $fields:expr, $evaluate:expr) => {{
+        const NAMED: Named =
+            Named { not_object: ($not_object, NOT_OBJECT), unknown: ($unknown, UNKNOWN), fields: &$fields };
+        Operator::custom($name, |parser, name, argument| parse(&NAMED, parser, name, argument), $evaluate)
+            .unfolded()
+    }};
+}
+
+pub(super) static OPERATORS: &[Operator] = &[
+    sorting!(
+        "$sortArray",
+        2942500,
+        2942501,
+        [required("input", 2942502, REQUIRED), required("sortBy", 2942503, REQUIRED)],
+        sort_array
+    ),
+    sorting!("$top", 7212113, 7212114, [required("input", 7212115, REQUIRED), optional("sortBy")], |args| {
+        extreme(args, 721213, Ordering::Less)
+    }),
+    sorting!(
+        "$bottom",
+        7212122,
+        7212123,
+        [required("input", 7212124, REQUIRED), optional("sortBy")],
+        |args| { extreme(args, 721217, Ordering::Greater) }
+    ),
+    sorting!(
+        "$topN",
+        721218,
+        721219,
+        [required("n", 7212110, REQUIRED), required("input", 7212111, REQUIRED), optional("sortBy")],
+        |args| end(args, [721210, 721211, 721212], |_, _| 0)
+    ),
+    sorting!(
+        "$bottomN",
+        7212117,
+        7212118,
+        [required("n", 7212119, REQUIRED), required("input", 7212120, REQUIRED), optional("sortBy")],
+        |args| end(args, [721214, 721215, 721216], usize::saturating_sub)
+    ),
+];
+
+/// Paths with their directions. No path stands for the whole item.
+struct Order(Vec<(Option<Path>, bool)>);
+
+impl Order {
+    fn parse(sort_by: &Value) -> Result<Self> {
+        let descending = |direction: &Value| direction.as_f64().filter(|n| n.abs() == 1.0).map(|n| n < 0.0);
+        let fields = match sort_by {
+            Value::Missing => return Ok(Self(vec![(None, false)])),
+            Value::Document(fields) => fields,
+            number if number.is_number() => match descending(number) {
+                Some(descending) => return Ok(Self(vec![(None, descending)])),
+                None => bail!(2942506, "The $sort element value must be either 1 or -1"),
+            },
+            _ => bail!(
+                2942507,
+                "The $sort is invalid: use 1/-1 to sort the whole element, or {{field:1/-1}} to sort embedded fields"
+            ),
+        };
+        ensure!(
+            !fields.is_empty(),
+            2942505,
+            "BadValue: The sort pattern is empty when it should be a set of fields."
+        );
+        let keys = fields.iter().map(|(name, direction)| {
+            let Some(descending) = descending(&direction) else {
+                bail!(2942505, "BadValue: The sort element value must be either 1 or -1")
+            };
+            ensure!(!name.is_empty(), 2942505, "BadValue: The sort field cannot be empty");
+            ensure!(
+                !name.split('.').any(str::is_empty),
+                2942505,
+                "BadValue: The sort field is a dotted field but has an empty part: {name}"
+            );
+            Ok((Some(Path::new(name)), descending))
+        });
+        keys.collect::<Result<_>>().map(Self)
+    }
+
+    fn compare(&self, a: ValueRef, b: ValueRef, collation: Option<&Collation>) -> Ordering {
+        let mut orders = self.0.iter().map(|(path, descending)| {
+            let order = match path {
+                Some(path) => compare(field(a, path), field(b, path), collation),
+                None => compare(a, b, collation),
+            };
+            if *descending { order.reverse() } else { order }
+        });
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    }
+}
+
+/// Below the item itself, a path enters an array only by position.
+fn field<'a>(item: ValueRef<'a>, path: &Path) -> ValueRef<'a> {
+    let start = item.as_document().map_or(ValueRef::Missing, ValueRef::Document);
+    let found = path.parts().fold(start, |value, part| match value {
+        ValueRef::Document(document) => document.get(part),
+        ValueRef::Array(array) => array.as_document().get(part),
+        _ => ValueRef::Missing,
+    });
+    if found.is_missing() { ValueRef::Null } else { found }
+}
+
+/// `sortBy` is the last of the fields; the others become the operands.
+fn parse(named: &Named, parser: &Parser, name: &str, argument: &Value) -> Result<Operands> {
+    let mut given = named.gather(name, argument)?;
+    let order = Order::parse(&given.pop().unwrap_or_default())?;
+    let operands = given.iter().map(|operand| parser.parse(operand)).collect::<Result<Vec<_>>>()?;
+    Ok(Operands::from(operands).with_prepared(order))
+}
+
+fn comparison<'a>(args: &'a Args) -> impl Fn(&ValueRef, &ValueRef) -> Ordering + 'a {
+    let order = args.prepared::<Order>();
+    move |a, b| order.map_or(Ordering::Equal, |order| order.compare(*a, *b, args.collation()))
+}
+
+fn sorted<'a>(args: &Args, input: &'a Array) -> Vec<ValueRef<'a>> {
+    let mut items: Vec<_> = input.refs().collect();
+    items.sort_by(comparison(args));
+    items
+}
+
+fn sort_array(args: &Args) -> Result<Value> {
+    let input = or_null!(args.array(0, (2942504, NOT_ARRAY))?);
+    Ok(sorted(args, &input).into_iter().collect::<Array>().into())
+}
+
+/// The earliest item that no other is `beyond`.
+fn extreme(args: &Args, code: i32, beyond: Ordering) -> Result<Value> {
+    let (input, compare) = (or_null!(args.array(0, (code, NOT_ARRAY))?), comparison(args));
+    let best = input.refs().reduce(|best, item| if compare(&item, &best) == beyond { item } else { best });
+    Ok(input.as_document().share(or_null!(best)))
+}
+
+/// `n` items of the sorted input, from the position that `start` works out from its length and `n`.
+fn end(
+    args: &Args,
+    [not_integer, not_array, negative]: [i32; 3],
+    start: fn(usize, usize) -> usize,
+) -> Result<Value> {
+    let (n, input) = (args.get(0)?, args.get(1)?);
+    if n.is_nullish() || input.is_nullish() {
+        return Ok(Value::Null);
+    }
+    let complaint = (not_integer, "The 'n' argument to {op} must be an integer, but was of type: {type}");
+    let n = n.as_exact_i64().ok_or_else(|| args.complain(complaint, &n))?;
+    let Value::Array(input) = input else { return Err(args.complain((not_array, NOT_ARRAY), input)) };
+    let Ok(n) = usize::try_from(n) else {
+        bail!(negative, "{} requires 'n' to be non-negative", args.name())
+    };
+    let items = sorted(args, &input);
+    Ok(items.iter().skip(start(items.len(), n)).take(n).collect::<Array>().into())
+}
