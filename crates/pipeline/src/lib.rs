@@ -1,5 +1,30 @@
-//! Aggregation stages and their optimizer.
+//! Aggregation pipelines: their stages, their optimizer and the cursors that run them.
+//!
+//! A [`Pipeline`] parses to data, is rewritten, and is then opened as a chain of [`Cursor`]s over a
+//! [`Source`]. Nothing here knows how documents are stored.
+//!
+//! ```text
+//! let pipeline = Pipeline::parse(&array![doc! { "$count": "n" }], &ParseContext::new(namespace, environment))?;
+//! pipeline.open(run)?.pull(run, &mut |row| { println!("{}", row.document); Ok(Flow::Continue) })?;
+//! ```
 
+pub mod cursors;
+mod edit;
+mod groups;
+mod optimize;
+mod parallel;
+mod pipeline;
+mod sorter;
 mod source;
+mod spill;
+mod stage;
+mod stages;
+mod update;
 
-pub use source::{Cursor, Flow, Progress, Run, Sink, Source};
+pub use pipeline::{ParseContext, Pipeline};
+pub use sorter::Sort;
+pub use source::{Cursor, Flow, JoinIndex, Progress, Run, Scan, ScanRequest, Sink, Source, View};
+pub use spill::Memory;
+pub use stage::{Operation, Stage, StageKind, Trait};
+pub use stages::stage_names;
+pub use update::UpdatePipeline;

@@ -1,8 +1,11 @@
 //! The seam between pipelines and whatever holds the data.
 
 use std::any::Any;
+use std::path::PathBuf;
 
-use pulkdb_value::{Context, Result, Row};
+use pulkdb_expression::{Environment, SortPattern};
+use pulkdb_query::Filter;
+use pulkdb_value::{Array, Collation, Context, Namespace, Path, Result, Row, Value};
 
 /// A sink's answer to a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,4 +47,59 @@ pub trait Cursor: Send {
 }
 
 /// The data as one operation sees it. The engine's own cursors downcast it to reach the store.
-pub trait Source: Any + Sync {}
+pub trait Source: Any + Sync {
+    /// Plans a read of one collection. A collection that does not exist is empty.
+    fn scan(&self, request: ScanRequest, cx: &Context) -> Result<Scan>;
+
+    /// The view of this name, if there is one.
+    fn view(&self, namespace: &Namespace) -> Result<Option<View>>;
+
+    /// How an index could find the documents with a given value at `path`; `None` if none can.
+    fn join_index(
+        &self,
+        namespace: &Namespace,
+        path: &Path,
+        collation: Option<&Collation>,
+    ) -> Result<Option<JoinIndex>>;
+
+    /// Where rows that do not fit in memory go.
+    fn spill_directory(&self) -> PathBuf {
+        std::env::temp_dir()
+    }
+}
+
+#[derive(Clone)]
+pub struct ScanRequest {
+    pub namespace: Namespace,
+    pub filter: Filter,
+    /// An order to read in, if an index gives it.
+    pub sort: Option<SortPattern>,
+    /// The paths that the reader looks at; `None` for the whole document. Rows may hold more.
+    pub fields: Option<Vec<Path>>,
+    pub hint: Option<Value>,
+    /// The most rows that will be read, provided that they come in the order of `sort`.
+    pub limit: Option<u64>,
+    pub environment: Environment,
+}
+
+/// The rows that pass a [`ScanRequest`]'s filter.
+pub struct Scan {
+    pub cursor: Box<dyn Cursor>,
+    /// Whether they come in the requested order.
+    pub sorted: bool,
+}
+
+/// A view, with any views that it stands on already put in.
+pub struct View {
+    pub collection: Namespace,
+    pub pipeline: Array,
+    pub collation: Option<Collation>,
+}
+
+/// What a join weighs against reading the whole collection into a hash table.
+pub struct JoinIndex {
+    pub documents: u64,
+    pub bytes: u64,
+    /// Whether documents with the same value come in the collection's own order.
+    pub keeps_order: bool,
+}

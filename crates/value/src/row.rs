@@ -26,6 +26,19 @@ pub enum Meta {
     RandVal,
 }
 
+impl Meta {
+    pub const ALL: &[Self] = &[
+        Self::TextScore,
+        Self::Score,
+        Self::ScoreDetails,
+        Self::GeoNearDistance,
+        Self::GeoNearPoint,
+        Self::IndexKey,
+        Self::SortKey,
+        Self::RandVal,
+    ];
+}
+
 impl Row {
     /// The same record and metadata around another document.
     #[inline]

@@ -1,0 +1,60 @@
+//! Rebuilding a document around one changed path.
+
+use pulkdb_value::{Document, DocumentBuilder, Element, Path, ToValueRef, ValueRef};
+
+/// A copy with `value` at `path`, or without the path if the value is missing. Whatever is not a
+/// document on the way is replaced by one.
+pub(crate) fn set_path(document: &Document, path: &Path, value: impl ToValueRef) -> Document {
+    let value = value.to_value_ref();
+    let mut out = DocumentBuilder::with_capacity(document.size() + path.as_str().len() + value.size() + 8);
+    write_path(&mut out, document.elements(), path, 0, value);
+    out.finish()
+}
+
+/// Writes `fields` with `value` at the parts of `path` from `at` on.
+pub(crate) fn write_path<'a>(
+    out: &mut DocumentBuilder,
+    fields: impl Iterator<Item = Element<'a>>,
+    path: &Path,
+    at: usize,
+    value: ValueRef,
+) {
+    let name = path.part(at);
+    let write = |out: &mut DocumentBuilder, old: ValueRef| match old {
+        _ if at + 1 == path.depth() => _ = out.push(name, value),
+        ValueRef::Document(inner) => {
+            out.push_document(name, |out| write_path(out, inner.elements(), path, at + 1, value));
+        }
+        _ => out.push_document(name, |out| write_path(out, Document::new().elements(), path, at + 1, value)),
+    };
+    let mut written = false;
+    for field in fields {
+        if !written && field.is_named(name) {
+            write(out, field.value());
+            written = true;
+        } else {
+            out.push_element(field);
+        }
+    }
+    if !written {
+        write(out, ValueRef::Missing);
+    }
+}
+
+/// The top-level fields that later stages read. A stage that copies its rows leaves the others behind.
+#[derive(Clone, Default)]
+pub(crate) struct Carried(pub Option<Vec<Box<str>>>);
+
+impl Carried {
+    #[inline]
+    pub fn fields<'a>(&'a self, document: &'a Document) -> impl Iterator<Item = Element<'a>> {
+        let wanted = |field: &Element| {
+            self.0.as_ref().is_none_or(|names| names.iter().any(|name| field.is_named(name)))
+        };
+        document.elements().filter(wanted)
+    }
+
+    pub fn trim(&self, document: Document) -> Document {
+        if self.0.is_some() { self.fields(&document).collect() } else { document }
+    }
+}

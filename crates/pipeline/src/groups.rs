@@ -1,0 +1,277 @@
+//! The hash table behind `$group`.
+//!
+//! Groups come out in the order of their first rows. Each thread fills a table from its part of the
+//! input, and the tables are merged in that order. A table that outgrows its memory is written out
+//! sorted by key; the groups then come out in key order, merged from their partial states.
+
+use std::hash::BuildHasher;
+use std::mem::take;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use indexmap::IndexMap;
+use pulkdb_expression::{Accumulator, AccumulatorSpec, Dependencies, Environment};
+use pulkdb_value::{Code, Context, Document, DocumentBuilder, Result, Row, Value, bail, ensure};
+
+use crate::parallel::in_parts;
+use crate::sorter::{Batch, Merge, Runs};
+use crate::stages::Group;
+use crate::{Cursor, Run, cursors};
+
+/// Merging their states rounds differently, or runs the user's code.
+const SEQUENTIAL: &[&str] = &["$stdDevPop", "$stdDevSamp", "$accumulator", "$median", "$percentile"];
+/// The states are measured after this many rows, or as many as there are groups.
+const ROWS_PER_MEASURE: usize = 256;
+const GROUP_OVERHEAD: usize = 64;
+
+type States = [Box<dyn Accumulator>];
+
+/// The accumulated fields of a `$group` or a bucket.
+#[derive(Clone, Default)]
+pub(crate) struct Outputs(IndexMap<Box<str>, AccumulatorSpec, RandomState>);
+
+impl Outputs {
+    /// Parses a field such as `total: {$sum: "$qty"}`.
+    pub fn push(&mut self, name: &str, value: &Value, environment: &Environment) -> Result<()> {
+        let first = value.as_document().and_then(|spec| Some((spec, spec.first()?)));
+        let Some((spec, (operator, argument))) = first.filter(|(_, (operator, _))| operator.starts_with('$'))
+        else {
+            bail!(40234, "The field '{name}' must be an accumulator object")
+        };
+        ensure!(!name.is_empty(), 40352, "FieldPath cannot be constructed with empty string");
+        ensure!(!name.contains('.'), 40235, "The field name '{name}' cannot contain '.'");
+        ensure!(!name.starts_with('$'), 40236, "The field name '{name}' cannot be an operator name");
+        ensure!(spec.len() == 1, 40238, "The field '{name}' must specify one accumulator: {name}: {spec}");
+        self.0.insert(name.into(), AccumulatorSpec::parse(operator, &argument, environment)?);
+        Ok(())
+    }
+
+    pub fn explain(&self) -> Document {
+        self.0.iter().map(|(name, spec)| (name, spec.to_value())).collect()
+    }
+
+    pub fn dependencies(&self, needs: &mut Dependencies) {
+        self.specs().for_each(|spec| spec.dependencies(needs));
+    }
+
+    pub fn specs(&self) -> impl Iterator<Item = &AccumulatorSpec> {
+        self.0.values()
+    }
+
+    pub fn start(&self, id: &Value, cx: &Context) -> Result<Vec<Box<dyn Accumulator>>> {
+        self.specs().map(|spec| spec.start(id, cx)).collect()
+    }
+
+    /// The document of a finished group.
+    pub fn finish(&self, id: &Value, states: &States, cx: &Context) -> Result<Row> {
+        let mut out = DocumentBuilder::new();
+        out.push("_id", Some(id).filter(|_| !self.0.contains_key("_id")));
+        for (name, state) in self.0.keys().zip(states) {
+            out.push(name, state.finish(cx)?.or_null());
+        }
+        Ok(out.finish().into())
+    }
+}
+
+struct Table {
+    stage: Arc<Group>,
+    hasher: RandomState,
+    /// Each group's hash and place.
+    places: HashTable<(u32, u32)>,
+    keys: Vec<u8>,
+    /// Where each group's key starts, and where the last one ends.
+    key_bounds: Vec<usize>,
+    ids: Vec<Value>,
+    /// The states of each group in turn.
+    states: Vec<Box<dyn Accumulator>>,
+}
+
+/// Spreads the stored half of a hash over the bits that the table looks at.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+impl Table {
+    fn new(stage: &Arc<Group>) -> Self {
+        Self {
+            stage: stage.clone(),
+            hasher: RandomState::default(),
+            places: HashTable::new(),
+            keys: Vec::new(),
+            key_bounds: vec![0],
+            ids: Vec::new(),
+            states: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn key(&self, place: usize) -> &[u8] {
+        &self.keys[self.key_bounds[place]..self.key_bounds[place + 1]]
+    }
+
+    #[inline]
+    fn states(&mut self, place: usize) -> &mut States {
+        let width = self.stage.outputs.0.len();
+        &mut self.states[place * width..][..width]
+    }
+
+    /// The place of a group, or the hash to insert it with.
+    #[inline]
+    fn find(&self, key: &[u8]) -> Result<usize, u32> {
+        let hash = self.hasher.hash_one(key) as u32;
+        let found =
+            self.places.find(widen(hash), |&(other, place)| other == hash && self.key(place as usize) == key);
+        found.map(|&(_, place)| place as usize).ok_or(hash)
+    }
+
+    /// Adds a group, whose states the caller appends.
+    fn insert(&mut self, hash: u32, key: &[u8], id: Value) -> usize {
+        let place = self.ids.len();
+        self.places.insert_unique(widen(hash), (hash, place as u32), |&(hash, _)| widen(hash));
+        self.keys.extend_from_slice(key);
+        self.key_bounds.push(self.keys.len());
+        self.ids.push(id);
+        place
+    }
+
+    #[inline]
+    fn add(&mut self, stage: &Group, row: &Row, key: &mut Vec<u8>, cx: &Context) -> Result<()> {
+        let place = match stage.id.as_constant() {
+            Some(_) if !self.ids.is_empty() => 0,
+            _ => stage.with_key(row, cx, key, |key, id| {
+                self.find(key).or_else(|hash| {
+                    let id = id();
+                    for spec in stage.outputs.specs() {
+                        self.states.push(spec.start(&id, cx)?);
+                    }
+                    Ok(self.insert(hash, key, id))
+                })
+            })?,
+        };
+        self.states(place)
+            .iter_mut()
+            .zip(stage.outputs.specs())
+            .try_for_each(|(state, spec)| state.add_row(spec, row, cx))
+    }
+
+    /// Takes in the groups of rows that came later.
+    fn absorb(&mut self, mut later: Self, cx: &Context) -> Result<()> {
+        let width = self.stage.outputs.0.len();
+        let mut states = take(&mut later.states).into_iter();
+        for (at, id) in take(&mut later.ids).into_iter().enumerate() {
+            cx.check()?;
+            let theirs = states.by_ref().take(width);
+            match self.find(later.key(at)) {
+                Ok(place) => {
+                    for (state, other) in self.states(place).iter_mut().zip(theirs) {
+                        state.merge(other.partial(cx)?.as_ref(), cx)?;
+                    }
+                }
+                Err(hash) => {
+                    self.insert(hash, later.key(at), id);
+                    self.states.extend(theirs);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        let states: usize = self.states.iter().map(|state| state.size()).sum();
+        states + 2 * self.keys.len() + GROUP_OVERHEAD * self.ids.len()
+    }
+
+    /// Each group as a row of its `_id` and its partial states.
+    fn into_batch(mut self, cx: &Context) -> Result<Batch> {
+        let (mut batch, stage) = (Batch::default(), self.stage.clone());
+        for place in 0..self.ids.len() {
+            cx.check()?;
+            let mut saved = DocumentBuilder::new();
+            saved.push("_id", &self.ids[place]);
+            for (name, state) in stage.outputs.0.keys().zip(self.states(place)) {
+                saved.push(name, state.partial(cx)?);
+            }
+            batch.push(self.key(place), saved.finish().into());
+        }
+        Ok(batch)
+    }
+
+    fn into_cursor(mut self) -> Box<dyn Cursor> {
+        let (mut ids, stage) = (take(&mut self.ids).into_iter().enumerate(), self.stage.clone());
+        cursors::produce(move |run| {
+            ids.next().map(|(place, id)| stage.outputs.finish(&id, self.states(place), run.cx)).transpose()
+        })
+    }
+}
+
+/// Groups one of `parts` parts of the input.
+fn fill(stage: &Arc<Group>, input: &mut dyn Cursor, parts: usize, run: Run) -> Result<(Runs, Table)> {
+    let limit = stage.memory.limit / parts;
+    let (mut runs, mut table, mut key) = (Runs::default(), Table::new(stage), Vec::new());
+    // The rows and bytes that may still come in before the table is measured again.
+    let (mut rows, mut bytes) = (ROWS_PER_MEASURE, limit);
+    cursors::for_each(input, run, |row| {
+        table.add(stage, &row, &mut key, run.cx)?;
+        (rows, bytes) = (rows - 1, bytes.saturating_sub(row.document.size() + GROUP_OVERHEAD));
+        if rows > 0 && bytes > 0 {
+            return Ok(());
+        }
+        let mut size = table.size();
+        if size > limit {
+            ensure!(
+                stage.memory.allow_disk_use,
+                Code::QueryExceededMemoryLimitNoDiskUseAllowed,
+                "Exceeded memory limit for $group, but didn't allow external sort. Pass allowDiskUse:true to opt in."
+            );
+            runs.spill(std::mem::replace(&mut table, Table::new(stage)).into_batch(run.cx)?, run)?;
+            size = 0;
+        }
+        (rows, bytes) = (table.ids.len() + ROWS_PER_MEASURE, (limit - size).max(limit / 8));
+        Ok(())
+    })?;
+    Ok((runs, table))
+}
+
+pub(crate) fn group(stage: Arc<Group>, mut input: Box<dyn Cursor>, run: Run) -> Result<Box<dyn Cursor>> {
+    let parallel =
+        stage.memory.allow_disk_use && stage.outputs.specs().all(|spec| !SEQUENTIAL.contains(&spec.name()));
+    let parts = match parallel {
+        true => in_parts(input, run, |part, parts| fill(&stage, part, parts, run))?,
+        false => vec![fill(&stage, &mut *input, 1, run)?],
+    };
+    if parts.iter().all(|(runs, _)| runs.is_empty()) {
+        let mut tables = parts.into_iter().map(|(_, table)| table);
+        let mut whole = tables.next().unwrap_or_else(|| Table::new(&stage));
+        tables.try_for_each(|later| whole.absorb(later, run.cx))?;
+        return Ok(whole.into_cursor());
+    }
+    let mut sorted = Vec::new();
+    for (runs, table) in parts {
+        sorted.extend(runs.finish(table.into_batch(run.cx)?));
+    }
+    let mut merge = Merge::new(sorted)?;
+    Ok(cursors::produce(move |run| next_spilled(&stage.outputs, &mut merge, run.cx)))
+}
+
+/// Merges the partial states of the next group.
+fn next_spilled(outputs: &Outputs, merge: &mut Merge, cx: &Context) -> Result<Option<Row>> {
+    let Some(key) = merge.peek().map(<[u8]>::to_vec) else { return Ok(None) };
+    let mut group = None;
+    while merge.peek() == Some(&key)
+        && let Some(saved) = merge.next()?
+    {
+        let (_, states) = match &mut group {
+            Some(group) => group,
+            none => {
+                let id = saved.document.get("_id");
+                let states = outputs.start(&id, cx)?;
+                none.insert((id, states))
+            }
+        };
+        for (name, state) in outputs.0.keys().zip(states) {
+            state.merge(saved.document.get_ref(name), cx)?;
+        }
+    }
+    group.map(|(id, states)| outputs.finish(&id, &states, cx)).transpose()
+}

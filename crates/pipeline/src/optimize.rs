@@ -1,0 +1,179 @@
+//! Rewrites stages into cheaper ones that give the same rows, and gives the scan what it can use.
+//!
+//! 1. Conditions of a `$match` move ahead of the stages that do not affect them.
+//! 2. `$skip` and `$limit` move ahead of stages that turn one row into one, and a `$sort` before
+//!    them keeps only the rows they let through.
+//! 3. Stages that copy or hold rows learn which fields are read later, and carry only those.
+//! 4. A leading `$match`, `$sort` and `$limit` go to the scan, which may have an index for them.
+
+use std::collections::BTreeSet;
+
+use pulkdb_expression::Dependencies;
+use pulkdb_query::{Filter, Node};
+use pulkdb_value::{Meta, Path, Result};
+
+use crate::edit::Carried;
+use crate::stages::{Limit, Match, Skip, SortStage, Unwind};
+use crate::{Cursor, Pipeline, Run, ScanRequest, Stage, cursors};
+
+/// Past this, looking a name up costs more than copying its field.
+const MAX_CARRIED_FIELDS: usize = 16;
+
+/// An optimized pipeline.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    /// `None` if the first stage makes its own rows.
+    pub scan: Option<ScanRequest>,
+    /// If the scan is asked for an order, the first stage is the `$sort` to fall back on.
+    pub stages: Vec<Stage>,
+}
+
+impl Plan {
+    /// Plans `stages` in the place of the pipeline's own.
+    pub fn new(pipeline: &Pipeline, stages: Vec<Stage>) -> Self {
+        let mut stages = optimize(stages);
+        if pipeline.generates() {
+            return Self { scan: None, stages };
+        }
+        let filter = match stages.first().and_then(Stage::get::<Match>) {
+            Some(Match(filter)) if !filter_needs(filter).reads_any_meta() => Some(filter.clone()),
+            _ => None,
+        };
+        stages.drain(..usize::from(filter.is_some()));
+        let sort = stages.first().and_then(Stage::get::<SortStage>).filter(|sort| sort.suits_index());
+        let scan = ScanRequest {
+            namespace: pipeline.namespace().clone(),
+            filter: filter.unwrap_or_default(),
+            sort: sort.map(|sort| sort.sort.pattern.clone()),
+            fields: needed(&stages).0.map(|fields| fields.into_iter().collect()),
+            hint: pipeline.hint.clone(),
+            limit: sort.map_or_else(|| rows_wanted(&stages), |sort| sort.sort.limit),
+            environment: pipeline.context.environment.clone(),
+        };
+        Self { scan: Some(scan), stages }
+    }
+
+    pub fn open(self, run: Run) -> Result<Box<dyn Cursor>> {
+        let Some(request) = self.scan else { return chain(cursors::empty(), &self.stages, run) };
+        let ordered = request.sort.is_some();
+        let scan = run.source.scan(request, run.cx)?;
+        chain(scan.cursor, &self.stages[usize::from(ordered && scan.sorted)..], run)
+    }
+}
+
+/// Puts `stages` on top of `input`.
+pub(crate) fn chain(input: Box<dyn Cursor>, stages: &[Stage], run: Run) -> Result<Box<dyn Cursor>> {
+    stages.iter().try_fold(input, |input, stage| stage.operation.clone().open(input, run))
+}
+
+pub(crate) fn optimize(stages: Vec<Stage>) -> Vec<Stage> {
+    let mut ordered = Vec::with_capacity(stages.len());
+    for stage in stages {
+        if let Some(Match(filter)) = stage.get() {
+            place_filter(&mut ordered, filter.clone());
+        } else if stage.get::<Limit>().is_some() || stage.get::<Skip>().is_some() {
+            let passed = ordered.iter().rev().take_while(|earlier| earlier.operation.is_one_to_one()).count();
+            ordered.insert(ordered.len() - passed, stage);
+        } else {
+            ordered.push(stage);
+        }
+    }
+    let mut later = Needed::default();
+    for at in (0..ordered.len()).rev() {
+        if let Some(tuned) = tune(&ordered[at], &ordered[at + 1..], &later) {
+            ordered[at] = tuned;
+        }
+        later = later.before(&ordered[at]);
+    }
+    ordered
+}
+
+fn filter_needs(filter: &Filter) -> Dependencies {
+    let mut needs = Dependencies::default();
+    filter.dependencies(&mut needs);
+    needs
+}
+
+/// Appends a filter to `stages`, with each of its conditions as early as it can be.
+fn place_filter(stages: &mut Vec<Stage>, filter: Filter) {
+    let mut passed = Vec::new();
+    let mut moving = Some(filter);
+    while let Some(filter) = moving.take() {
+        let Some(earlier) = stages.pop() else {
+            stages.push(Match::stage(filter));
+            break;
+        };
+        if let Some(Match(other)) = earlier.get() {
+            // A condition on metadata cannot share a filter with the search that provides it.
+            if filter_needs(&filter).reads_any_meta() {
+                stages.extend([earlier, Match::stage(filter)]);
+            } else {
+                moving = Some(other.clone().and(filter));
+            }
+            continue;
+        }
+        let (ahead, behind): (Vec<_>, Vec<_>) =
+            filter.root.conjuncts().iter().cloned().partition(|condition| {
+                let mut needs = Dependencies::default();
+                condition.dependencies(&mut needs);
+                !(needs.whole_document || needs.random || needs.reads_any_meta() || needs.fields.is_empty())
+                    && needs.fields.iter().all(|path| earlier.operation.commutes_with_filter(path))
+            });
+        let join = |nodes: Vec<Node>| {
+            (!nodes.is_empty()).then(|| Filter::new(Node::And(nodes), filter.collation.clone()))
+        };
+        passed.extend(join(behind).map(Match::stage));
+        passed.push(earlier);
+        moving = join(ahead);
+    }
+    stages.extend(passed.into_iter().rev());
+}
+
+/// How many rows the `$skip`s and `$limit`s at the start of `stages` read at most.
+fn rows_wanted(stages: &[Stage]) -> Option<u64> {
+    let mut skipped: u64 = 0;
+    for stage in stages {
+        if let Some(Limit(limit)) = stage.get() {
+            return skipped.checked_add(*limit);
+        }
+        skipped = skipped.checked_add(stage.get::<Skip>()?.0)?;
+    }
+    None
+}
+
+/// A better form of `stage`, given the stages after it.
+fn tune(stage: &Stage, after: &[Stage], later: &Needed) -> Option<Stage> {
+    let carried = || later.clone().before(stage).carried();
+    let tuned = if let Some(sort) = stage.get::<SortStage>() {
+        let wants_keys = after.iter().filter_map(Stage::needs).any(|needs| needs.reads_meta(Meta::SortKey));
+        Stage::new(stage.name, sort.tuned(rows_wanted(after), carried(), wants_keys))
+    } else {
+        Stage::new(stage.name, Unwind { carried: carried(), ..stage.get::<Unwind>()?.clone() })
+    };
+    Some(tuned)
+}
+
+/// The paths that are read from some point of a pipeline on; `None` for the whole document.
+#[derive(Clone, Default)]
+struct Needed(Option<BTreeSet<Path>>);
+
+fn needed(stages: &[Stage]) -> Needed {
+    stages.iter().rev().fold(Needed::default(), Needed::before)
+}
+
+impl Needed {
+    fn before(self, stage: &Stage) -> Self {
+        let Some(needs) = stage.needs().filter(|needs| !needs.whole_document) else { return Self(None) };
+        match stage.operation.replaces_document() {
+            true => Self(Some(needs.fields)),
+            false => Self(self.0.map(|later| later.into_iter().chain(needs.fields).collect())),
+        }
+    }
+
+    fn carried(self) -> Carried {
+        let mut names: Option<Vec<Box<str>>> =
+            self.0.map(|paths| paths.iter().map(|path| path.part(0).into()).collect());
+        names.iter_mut().for_each(Vec::dedup);
+        Carried(names.filter(|names| names.len() <= MAX_CARRIED_FIELDS))
+    }
+}
