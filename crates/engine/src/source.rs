@@ -61,6 +61,6 @@ impl Source for Txn {
         });
         let Some(keeps_order) = usable.map(|index| index.fields.len() == 1).max() else { return Ok(None) };
         let totals = self.collection_totals(&collection)?;
-        Ok(Some(JoinIndex { documents: totals.entries, bytes: totals.bytes, keeps_order }))
+        Ok(Some(JoinIndex { documents: totals.entries as u64, bytes: totals.bytes as u64, keeps_order }))
     }
 }
