@@ -28,7 +28,13 @@ def motor(files=()):
     source = install.python_source("motor", "3.7.1")
     python = install.venv("motor", "pymongo==4.10.1", "pytest<9", "mockupdb") / "python"
     # These talk to a mock server or to a key service.
-    left_out = ["encrypt", "test_generate_keys", "test_fetch_next_delete", "test_cursor_explicit_close", "test_cursor_del"]
+    left_out = [
+        "encrypt",
+        "test_generate_keys",
+        "test_fetch_next_delete",
+        "test_cursor_explicit_close",
+        "test_cursor_del",
+    ]
     selection = ["-k", " and ".join(f"not {name}" for name in left_out)]
     return source, [python, *PYTEST, *selection, *(f"test/asyncio_tests/test_asyncio_{file}.py" for file in files)]
 
