@@ -12,6 +12,7 @@
 //!
 //! This crate knows nothing of BSON or queries. `docs/storage.md` describes the files.
 
+mod disk;
 mod error;
 mod local;
 mod memory;
@@ -20,6 +21,7 @@ mod transaction;
 mod tree;
 
 pub use bytes::Bytes;
+pub use disk::{Report, check, open};
 pub use error::{Error, Result};
 pub use memory::memory;
 pub use store::{
@@ -27,8 +29,3 @@ pub use store::{
     Statistics, Store, Totals, Visit,
 };
 pub use transaction::Transaction;
-
-/// Opens the store kept in a directory.
-pub fn open(path: &std::path::Path, _: Options) -> Result<std::sync::Arc<dyn Store>> {
-    Err(Error::Open(format!("cannot store data in {}: use --storageEngine inMemory", path.display())))
-}

@@ -125,13 +125,11 @@ impl Store for Memory {
     }
 
     fn space_usage(&self, space: Space) -> Result<u64> {
-        Ok(self.head.latest().spaces.get(space).map_or(0, |layers| layers.buffered_bytes() as u64))
+        Ok(self.head.latest().usage(space))
     }
 
     fn statistics(&self) -> Statistics {
-        let state = self.head.latest();
-        let cache_bytes =
-            state.spaces.entries().iter().map(|(_, layers)| layers.buffered_bytes() as u64).sum();
+        let cache_bytes = self.head.buffered_bytes() as u64;
         let history = self.history.lock();
         Statistics {
             cache_bytes,

@@ -1,12 +1,13 @@
 //! A snapshot plus private changes, the same for every store.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::tree::{Tree, Value};
-use crate::{Direction, KeyRange, Position, Result, Snapshot, Space, Totals, Visit};
+use crate::{Direction, EVERYTHING, KeyRange, Position, Result, Snapshot, Space, Totals, Visit};
 
 /// Recorded changes are shared between clones in chunks of this many.
 const CHUNK: usize = 64;
@@ -129,6 +130,21 @@ impl Transaction {
         self.recorded.last().map_or(0, |last| (self.recorded.len() - 1) * CHUNK + last.len())
     }
 
+    /// The same transaction with each copy spelt out as a drop and puts, for stores whose spaces share nothing.
+    pub(crate) fn without_copies(&self) -> Result<Cow<'_, Self>> {
+        let mut plain = Cow::Borrowed(self);
+        for edit in self.edits.iter().filter(|edit| edit.replaces() && edit.base.is_some()) {
+            let (plain, totals) = (plain.to_mut(), self.totals(edit.space)?);
+            plain.drop_space(edit.space);
+            plain.adjust_totals(edit.space, totals.entries, totals.bytes);
+            self.scan(edit.space, EVERYTHING, Direction::Forward, &mut |key, value| {
+                plain.put(edit.space, key, value);
+                true
+            })?;
+        }
+        Ok(plain)
+    }
+
     pub(crate) fn edits(&self) -> &[Edit] {
         &self.edits
     }
@@ -184,9 +200,10 @@ impl Snapshot for Transaction {
 
     fn scan(&self, space: Space, range: KeyRange, direction: Direction, visit: &mut Visit) -> Result<()> {
         let Some(edit) = self.edit(space) else { return self.snapshot.scan(space, range, direction, visit) };
-        edit.writes.scan_over(range, direction, visit, |visit| {
-            edit.base.map_or(Ok(()), |base| self.snapshot.scan(base, range, direction, visit))
-        })
+        let below = |visit: &mut Visit| {
+            edit.base.map_or(Ok(()), |base| self.snapshot.scan(base, range, direction, visit)).map(|()| 0)
+        };
+        edit.writes.scan_over(range, direction, visit, below).map(drop)
     }
 
     fn totals(&self, space: Space) -> Result<Totals> {

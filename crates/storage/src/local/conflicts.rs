@@ -10,7 +10,7 @@ use foldhash::quality::RandomState;
 
 use super::State;
 use crate::transaction::Edit;
-use crate::{Position, Result, Snapshot, Space};
+use crate::{Position, Result, Space};
 
 const BUCKETS: usize = 1 << 13;
 
@@ -52,7 +52,7 @@ impl LastWrites {
             if touched && last_hash == hash {
                 return Ok(true);
             }
-            if (touched || !traced) && then.get(space, key)? != now.get(space, key)? {
+            if (touched || !traced) && now.differs(then, space, key)? {
                 return Ok(true);
             }
         }

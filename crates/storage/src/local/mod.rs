@@ -6,7 +6,7 @@ mod state;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, RwLock};
@@ -14,16 +14,19 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use crate::{Error, Position, Result, Statistics, Transaction};
 use conflicts::LastWrites;
 pub(crate) use space_map::SpaceMap;
-pub(crate) use state::State;
+pub(crate) use state::{Layers, State};
 
 /// Readers take the latest state and never wait for a commit. Commits take turns.
 pub(crate) struct Head {
     latest: RwLock<Arc<State>>,
-    /// Held for the length of a commit. `None` once the store is closed.
-    turn: Mutex<Option<LastWrites>>,
+    /// Held for the length of a commit.
+    turn: Mutex<LastWrites>,
+    closed: AtomicBool,
+    /// As in the latest state, for those who look on every commit.
+    delta_bytes: AtomicUsize,
     next_id: AtomicU64,
-    /// The position of the last recorded change. `None` once the store is closed.
-    last_change: Mutex<Option<Position>>,
+    /// The position of the last recorded change.
+    last_change: Mutex<Position>,
     changed: Condvar,
     commits: AtomicU64,
     conflicts: AtomicU64,
@@ -36,10 +39,12 @@ pub(crate) fn closed() -> Error {
 impl Head {
     pub fn new(state: State, next_id: u64, last_change: Position) -> Self {
         Self {
+            delta_bytes: state.delta_bytes.into(),
             latest: RwLock::new(Arc::new(state)),
-            turn: Mutex::new(Some(LastWrites::default())),
+            turn: Mutex::default(),
+            closed: false.into(),
             next_id: next_id.into(),
-            last_change: Mutex::new(Some(last_change)),
+            last_change: Mutex::new(last_change),
             changed: Condvar::new(),
             commits: 0.into(),
             conflicts: 0.into(),
@@ -62,8 +67,10 @@ impl Head {
             .ok_or_else(|| Error::Unavailable("the transaction did not start from this store".into()))?;
         // Declared first so that the old state is freed after the turn has passed on.
         let current;
-        let mut turn = self.turn.lock();
-        let last_writes = turn.as_mut().ok_or_else(closed)?;
+        let mut last_writes = self.turn.lock();
+        if self.is_closed() {
+            return Err(closed());
+        }
         current = self.latest();
         if current.position != origin.position {
             for edit in txn.edits() {
@@ -84,20 +91,51 @@ impl Head {
             next.apply(edit, origin);
             last_writes.note(edit, position);
         }
-        *self.latest.write() = Arc::new(next);
+        self.publish(next);
         self.commits.fetch_add(1, Relaxed);
         if txn.change_count() > 0 {
-            *self.last_change.lock() = Some(position);
-            drop(turn);
+            *self.last_change.lock() = position;
+            drop(last_writes);
             self.changed.notify_all();
         }
         Ok(position)
     }
 
+    /// Changes how the latest state is held, between two commits. What it holds must stay the same.
+    pub fn rearrange<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let current;
+        let _turn = self.turn.lock();
+        current = self.latest();
+        let mut next = State::clone(&current);
+        let outcome = change(&mut next);
+        self.publish(next);
+        outcome
+    }
+
+    fn publish(&self, state: State) {
+        self.delta_bytes.store(state.delta_bytes, Relaxed);
+        let state = Arc::new(state);
+        *self.latest.write() = state;
+    }
+
+    pub fn delta_bytes(&self) -> usize {
+        self.delta_bytes.load(Relaxed)
+    }
+
+    /// All the entries in memory, frozen or not.
+    pub fn buffered_bytes(&self) -> usize {
+        let state = self.latest.read();
+        state.delta_bytes + state.frozen_bytes
+    }
+
+    pub fn last_change(&self) -> Position {
+        *self.last_change.lock()
+    }
+
     pub fn wait_for_change(&self, after: Position, until: Instant) -> Result<bool> {
         let mut last = self.last_change.lock();
-        self.changed.wait_while_until(&mut last, |last| last.is_some_and(|last| last <= after), until);
-        Ok(last.ok_or_else(closed)? > after)
+        self.changed.wait_while_until(&mut last, |last| *last <= after && !self.is_closed(), until);
+        if self.is_closed() { Err(closed()) } else { Ok(*last > after) }
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -110,8 +148,12 @@ impl Head {
 
     /// Refuses further commits and wakes those who wait for one.
     pub fn close(&self) {
-        *self.turn.lock() = None;
-        *self.last_change.lock() = None;
+        let _locks = (self.turn.lock(), self.last_change.lock());
+        self.closed.store(true, Relaxed);
         self.changed.notify_all();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
     }
 }

@@ -17,6 +17,7 @@ pub(crate) struct Cursor<'a> {
     values: Option<Values<'a>>,
     /// The entries of the current leaf still to come. Empty only at the end.
     left: Range<usize>,
+    skipped: usize,
 }
 
 impl Tree {
@@ -24,14 +25,15 @@ impl Tree {
         Cursor::new(self, EVERYTHING, Direction::Forward)
     }
 
-    /// Scans this tree laid over the entries that `below` scans.
+    /// Scans this tree laid over the entries that `below` scans. Both return the number of tombstones
+    /// that they stepped over.
     pub fn scan_over(
         &self,
         range: KeyRange,
         direction: Direction,
         visit: &mut Visit,
-        below: impl FnOnce(&mut Visit) -> Result<()>,
-    ) -> Result<()> {
+        below: impl FnOnce(&mut Visit) -> Result<usize>,
+    ) -> Result<usize> {
         if self.is_empty() {
             return below(visit);
         }
@@ -41,7 +43,7 @@ impl Tree {
             return below(visit);
         }
         let mut going = true;
-        below(&mut |key, value| {
+        let skipped = below(&mut |key, value| {
             while let Some(own) = next {
                 let order = if cursor.forward { compare(own, key) } else { compare(key, own) };
                 if order.is_gt() {
@@ -59,14 +61,14 @@ impl Tree {
         while going && cursor.values.is_some() {
             going = cursor.emit(visit);
         }
-        Ok(())
+        Ok(skipped + cursor.skipped)
     }
 }
 
 impl<'a> Cursor<'a> {
     fn new(tree: &'a Tree, range: KeyRange<'a>, direction: Direction) -> Self {
         let forward = direction == Direction::Forward;
-        let mut cursor = Self { range, forward, path: SmallVec::new(), values: None, left: 0..0 };
+        let mut cursor = Self { range, forward, path: SmallVec::new(), values: None, left: 0..0, skipped: 0 };
         if let Some(root) = &tree.root {
             cursor.descend(root, if forward { range.0 } else { range.1 });
             cursor.settle();
@@ -90,7 +92,9 @@ impl<'a> Cursor<'a> {
     fn emit(&mut self, visit: &mut Visit) -> bool {
         let at = self.at();
         let Some(values) = &mut self.values else { return false };
-        let going = values.get(at).is_none_or(|value| visit(values.leaf.key(at), value));
+        let value = values.get(at);
+        self.skipped += usize::from(value.is_none());
+        let going = value.is_none_or(|value| visit(values.leaf.key(at), value));
         self.step();
         going
     }

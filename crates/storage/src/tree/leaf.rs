@@ -76,6 +76,10 @@ pub(crate) fn compare(a: &[u8], b: &[u8]) -> Ordering {
 }
 
 impl Leaf {
+    pub fn with_capacity(entries: usize, bytes: usize) -> Self {
+        Self { data: Vec::with_capacity(bytes), slots: SmallVec::with_capacity(entries), ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.slots.len()
     }
@@ -87,7 +91,22 @@ impl Leaf {
 
     /// The memory taken by one entry.
     pub fn entry_bytes(&self, at: usize) -> usize {
-        size_of::<Slot>() + self.key(at).len() + self.value(at).bytes().map_or(0, <[u8]>::len)
+        Self::bytes_for(self.key(at), self.value(at).bytes().unwrap_or_default())
+    }
+
+    pub fn bytes_for(key: &[u8], value: &[u8]) -> usize {
+        size_of::<Slot>() + key.len() + value.len()
+    }
+
+    /// The memory taken by the whole leaf.
+    pub fn memory(&self) -> usize {
+        let shared: usize = self.shared.iter().map(|value| size_of::<Bytes>() + value.len()).sum();
+        size_of::<Self>() + self.data.capacity() + self.slots.capacity() * size_of::<Slot>() + shared
+    }
+
+    pub fn shrink(&mut self) {
+        self.data.shrink_to_fit();
+        self.slots.shrink_to_fit();
     }
 
     #[inline]
@@ -151,17 +170,32 @@ impl Leaf {
         self.search(key).unwrap_or_else(|at| at)
     }
 
+    /// Adds an entry whose key is above all the others.
+    #[inline]
+    pub fn push(&mut self, key: &[u8], value: Value) {
+        let slot = self.append(key, value);
+        self.slots.push(slot);
+    }
+
+    #[inline]
     pub fn insert(&mut self, at: usize, key: &[u8], value: Value) {
+        let slot = self.append(key, value);
+        self.slots.insert(at, slot);
+    }
+
+    #[inline]
+    fn append(&mut self, key: &[u8], value: Value) -> Slot {
         let (inline, value): (&[u8], _) = match value {
             Value::Tombstone => (&[], TOMBSTONE),
             Value::Borrowed(bytes) if bytes.len() <= MAX_INLINE => (bytes, bytes.len() as u32),
             Value::Borrowed(bytes) => (&[], self.share(Bytes::copy_from_slice(bytes))),
             Value::Shared(bytes) => (&[], self.share(bytes.clone())),
         };
-        self.slots.insert(at, Slot { offset: self.data.len() as u32, key_len: key.len() as u32, value });
+        let slot = Slot { offset: self.data.len() as u32, key_len: key.len() as u32, value };
         self.data.reserve(key.len() + inline.len());
         self.data.extend_from_slice(key);
         self.data.extend_from_slice(inline);
+        slot
     }
 
     fn share(&mut self, value: Bytes) -> u32 {
@@ -183,13 +217,9 @@ impl Leaf {
     /// A tightly packed copy of some entries.
     pub fn part(&self, range: Range<usize>) -> Self {
         let bytes = self.slots[range.clone()].iter().map(|slot| slot.key_len as usize + slot.inline_len());
-        let mut part = Self {
-            data: Vec::with_capacity(bytes.sum()),
-            slots: SmallVec::with_capacity(range.len()),
-            ..Self::default()
-        };
+        let mut part = Self::with_capacity(range.len(), bytes.sum());
         for at in range {
-            part.insert(part.len(), self.key(at), self.value(at));
+            part.push(self.key(at), self.value(at));
         }
         part
     }

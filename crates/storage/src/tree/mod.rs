@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub(crate) use cursor::Cursor;
 pub(crate) use leaf::{Leaf, Value, Values, compare};
 
 const MAX_LEAF_ENTRIES: usize = 128;
@@ -110,7 +111,11 @@ fn search(leaf: &Leaf, key: &[u8], last: bool) -> Result<usize, usize> {
 
 /// The shortest prefix of `upper` that is above `lower`.
 pub(crate) fn separator<'a>(lower: &[u8], upper: &'a [u8]) -> &'a [u8] {
-    &upper[..=lower.iter().zip(upper).take_while(|(a, b)| a == b).count()]
+    &upper[..=shared_prefix(lower, upper)]
+}
+
+pub(crate) fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
 impl Node {

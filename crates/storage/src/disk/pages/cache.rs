@@ -1,0 +1,103 @@
+//! Decoded pages, kept within a memory budget by the clock algorithm.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::tree::Leaf;
+
+const SHARDS: usize = 16;
+/// Once the cache is full, a pass lets in one page in this many.
+const PASS_ADMISSION: u32 = 16;
+
+/// Why a page is wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    /// It is likely to be wanted again.
+    Lookup,
+    /// A long scan or a checkpoint is going by. These fill free room but push little out, so the pages
+    /// that lookups need stay, and a repeated scan finds the part that fits still there.
+    Pass,
+    /// The cache is neither read nor filled.
+    Uncached,
+}
+
+pub(super) struct Cache {
+    shards: [Mutex<Shard>; SHARDS],
+    shard_bytes: usize,
+}
+
+#[derive(Default)]
+struct Shard {
+    pages: HashMap<u64, Entry>,
+    /// Ids in the order that the hand meets them, among them some that were removed.
+    clock: VecDeque<u64>,
+    bytes: usize,
+}
+
+struct Entry {
+    page: Arc<Leaf>,
+    bytes: usize,
+    used: bool,
+}
+
+impl Cache {
+    pub fn new(bytes: usize) -> Self {
+        Self { shards: Default::default(), shard_bytes: bytes / SHARDS }
+    }
+
+    fn shard(&self, id: u64) -> &Mutex<Shard> {
+        // Large pages take runs of ids, so the low bits alone could all fall in one shard.
+        &self.shards[(id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % SHARDS]
+    }
+
+    pub fn get(&self, id: u64, access: Access) -> Option<Arc<Leaf>> {
+        let mut shard = self.shard(id).lock();
+        let entry = shard.pages.get_mut(&id).filter(|_| access != Access::Uncached)?;
+        entry.used |= access == Access::Lookup;
+        Some(entry.page.clone())
+    }
+
+    pub fn insert(&self, id: u64, page: &Arc<Leaf>, access: Access) {
+        let bytes = page.memory();
+        let Some(room) = self.shard_bytes.checked_sub(bytes).filter(|_| access != Access::Uncached) else {
+            return;
+        };
+        let shard = &mut *self.shard(id).lock();
+        let crowded = shard.bytes > room && access == Access::Pass && fastrand::u32(..PASS_ADMISSION) != 0;
+        if crowded || shard.pages.contains_key(&id) {
+            return;
+        }
+        while shard.bytes > room
+            && let Some(oldest) = shard.clock.pop_front()
+        {
+            if shard.pages.get_mut(&oldest).is_some_and(|entry| std::mem::take(&mut entry.used)) {
+                shard.clock.push_back(oldest);
+            } else {
+                shard.remove(oldest);
+            }
+        }
+        if shard.clock.len() > 2 * shard.pages.len() + 64 {
+            shard.clock.retain(|id| shard.pages.contains_key(id));
+        }
+        shard.pages.insert(id, Entry { page: page.clone(), bytes, used: false });
+        shard.clock.push_back(id);
+        shard.bytes += bytes;
+    }
+
+    pub fn remove(&self, id: u64) {
+        self.shard(id).lock().remove(id);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().bytes).sum()
+    }
+}
+
+impl Shard {
+    fn remove(&mut self, id: u64) {
+        self.bytes -= self.pages.remove(&id).map_or(0, |entry| entry.bytes);
+    }
+}
