@@ -11,7 +11,9 @@
 mod filter;
 mod integer;
 mod projection;
+mod schema;
 mod update;
+mod validator;
 
 pub use filter::{
     BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TextSearch, TypeSet, ValueSet,
@@ -20,3 +22,5 @@ pub use projection::Projection;
 pub use update::{
     Update, Updated, describe_difference, finish_insert, finish_replacement, finish_upsert, upsert_seed,
 };
+pub use schema::Schema;
+pub use validator::Validator;

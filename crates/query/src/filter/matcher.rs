@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::cmp::Ordering;
 
 use pulkdb_value::{
-    ArrayRef, Collation, Context, Document, DocumentRef, Path, Pattern, Result, Rounding, Row, ValueRef,
-    compare, equal, number::LONG_LIMIT,
+    Collation, Context, Document, DocumentRef, Path, Pattern, Result, Rounding, Row, ValueRef, compare,
+    equal, number::LONG_LIMIT,
 };
 
 use super::{Comparison, Node, Predicate};
@@ -25,7 +25,7 @@ pub(crate) struct Matcher<'a> {
     collation: Option<&'a Collation>,
     cx: &'a Context,
     /// The element of the outermost array through which the last condition matched: what `$` means.
-    position: Cell<Option<usize>>,
+    pub(super) position: Cell<Option<usize>>,
 }
 
 impl<'a> Matcher<'a> {
@@ -61,6 +61,7 @@ impl<'a> Matcher<'a> {
             Node::Nor(_) | Node::Not(_) => Ok(!self.matches_any(node.children(), document)?),
             Node::Field(..) => self.matches(node, document),
             Node::Always(outcome) => Ok(*outcome),
+            Node::Schema(schema) => schema.accepts(ValueRef::Document(document), self.cx),
             Node::Text(_) => Ok(true),
             Node::Expr(expression) => self.with_row(|row| Ok(expression.evaluate(row, self.cx)?.is_truthy())),
             Node::Where(source, sandbox) => {
@@ -78,7 +79,11 @@ impl<'a> Matcher<'a> {
     }
 
     #[inline]
-    fn any<T>(&self, items: impl Iterator<Item = T>, test: impl Fn(T) -> Result<bool>) -> Result<bool> {
+    pub(super) fn any<T>(
+        &self,
+        items: impl Iterator<Item = T>,
+        test: impl Fn(T) -> Result<bool>,
+    ) -> Result<bool> {
         for item in items {
             if test(item)? {
                 return Ok(true);
@@ -97,82 +102,8 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// Follows `path` from its part `at`.
     #[inline]
-    fn in_document(
-        &self,
-        path: &Path,
-        at: usize,
-        predicate: &Predicate,
-        fields: DocumentRef,
-    ) -> Result<bool> {
-        self.in_value(path, at + 1, predicate, fields.get(path.part(at)))
-    }
-
-    /// `value` is what the parts before `next` led to.
-    fn in_value(&self, path: &Path, next: usize, predicate: &Predicate, value: ValueRef) -> Result<bool> {
-        match value {
-            ValueRef::Array(_) if matches!(predicate, Predicate::ExprCompare(..)) => Ok(true),
-            ValueRef::Array(array) if next == path.depth() => self.at_array(predicate, array),
-            ValueRef::Array(array) => self.through_array(path, next, predicate, array),
-            _ if next == path.depth() => self.test(predicate, value),
-            ValueRef::Document(fields) => self.in_document(path, next, predicate, fields),
-            _ => self.test(predicate, ValueRef::Missing),
-        }
-    }
-
-    /// The path ends at an array: its elements count, then the array as a whole.
-    fn at_array(&self, predicate: &Predicate, array: ArrayRef) -> Result<bool> {
-        let whole_only = matches!(
-            predicate,
-            Predicate::Size(_) | Predicate::ElemMatchObject(_) | Predicate::ElemMatchValue(_)
-        );
-        Ok(!whole_only && self.find_element(array, |item| self.test(predicate, item))?
-            || self.test(predicate, ValueRef::Array(array))?)
-    }
-
-    /// The path goes on past an array: into each document in it, and into the element that a
-    /// numeric part names. Other elements give nothing, not even missing.
-    fn through_array(
-        &self,
-        path: &Path,
-        next: usize,
-        predicate: &Predicate,
-        array: ArrayRef,
-    ) -> Result<bool> {
-        if path.suffix(next).is_empty() {
-            return self.at_array(predicate, array);
-        }
-        let named = Path::position(path.part(next));
-        self.any(array.iter().enumerate(), |(position, item)| {
-            if let ValueRef::Document(fields) = item
-                && self.in_document(path, next, predicate, fields)?
-            {
-                self.position.set(Some(position));
-                return Ok(true);
-            }
-            match item {
-                _ if named != Some(position) => Ok(false),
-                _ if next + 1 == path.depth() => self.test(predicate, item),
-                ValueRef::Document(fields) => self.in_document(path, next + 1, predicate, fields),
-                ValueRef::Array(inner) => self.through_array(path, next + 1, predicate, inner),
-                _ => Ok(false),
-            }
-        })
-    }
-
-    #[inline]
-    fn find_element(&self, array: ArrayRef, test: impl Fn(ValueRef) -> Result<bool>) -> Result<bool> {
-        self.any(array.iter().enumerate(), |(position, item)| {
-            let before = self.position.get();
-            let found = test(item)?;
-            self.position.set(if found { Some(position) } else { before });
-            Ok(found)
-        })
-    }
-
-    #[inline]
-    fn test(&self, predicate: &Predicate, value: ValueRef) -> Result<bool> {
+    pub(super) fn test(&self, predicate: &Predicate, value: ValueRef) -> Result<bool> {
         match predicate {
             Predicate::Compare(comparison, operand) => Ok(self.compare(*comparison, value, operand.as_ref())),
             other => self.test_other(other, value),

@@ -11,6 +11,7 @@ mod parse;
 mod search;
 mod serialize;
 mod sets;
+mod traverse;
 mod tree;
 
 use pulkdb_expression::{Dependencies, Environment, Variable};
@@ -19,8 +20,8 @@ use pulkdb_value::{Collation, Context, Document, DocumentRef, Path, Result, Row,
 pub use self::bits::{BitTest, Bits};
 pub(crate) use self::matcher::{Matcher, Subject};
 pub(crate) use self::normalize::normalize;
-pub(crate) use self::operators::starts_with_field_operator;
-pub(crate) use self::parse::{DBREF_FIELDS, Parser};
+pub(crate) use self::operators::{Clause, starts_with_field_operator};
+pub(crate) use self::parse::{DBREF_FIELDS, Parser, is_operator_document, parse_path};
 pub use self::search::TextSearch;
 pub use self::sets::{TypeSet, ValueSet};
 pub use self::tree::{Comparison, Node, Predicate};
@@ -173,7 +174,7 @@ impl Node {
                 });
             }
             Self::Expr(expression) => expression.dependencies(needs),
-            Self::Where(..) | Self::Text(_) => needs.whole_document = true,
+            Self::Schema(_) | Self::Where(..) | Self::Text(_) => needs.whole_document = true,
             other => other.children().iter().for_each(|child| child.dependencies(needs)),
         }
     }

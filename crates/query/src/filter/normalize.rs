@@ -140,6 +140,7 @@ fn rank(node: &Node) -> u8 {
         Node::Not(_) => 40,
         Node::Nor(_) => 41,
         Node::Text(_) => 50,
+        Node::Schema(_) => 69,
         Node::Where(..) => 70,
         Node::Expr(_) => 71,
         Node::Always(_) => 72,

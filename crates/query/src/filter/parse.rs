@@ -8,6 +8,7 @@ use pulkdb_value::{
 
 use super::implied::with_implied;
 use super::{Features, Node, operators};
+use crate::Schema;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Parser<'a> {
@@ -25,6 +26,7 @@ pub(super) static TOP_LEVEL_OPERATORS: &[(&str, ParseTopLevel)] = &[
     ("$or", |parser, operand| Ok(Some(Node::Or(parser.clauses("$or", operand)?)))),
     ("$nor", |parser, operand| Ok(Some(Node::Nor(parser.clauses("$nor", operand)?)))),
     ("$expr", expr),
+    ("$jsonSchema", json_schema),
     ("$where", where_clause),
     ("$text", super::search::text),
     ("$sampleRate", sample_rate),
@@ -44,6 +46,12 @@ pub(crate) fn is_operator_document(document: DocumentRef) -> bool {
     let has = |name| !document.get(name).is_missing();
     document.elements().next().is_some_and(|first| first.name().starts_with('$'))
         && !(has("$ref") && has("$id"))
+}
+
+pub(crate) fn parse_path(name: &str) -> Result<Path> {
+    let path = Path::new(name);
+    ensure!(path.depth() <= MAX_DEPTH, 5729100, "FieldPath is too long");
+    Ok(path)
 }
 
 impl<'a> Parser<'a> {
@@ -74,8 +82,7 @@ impl<'a> Parser<'a> {
             nodes.extend(parse(self, &operand)?);
             return Ok(());
         }
-        let path = Path::new(name);
-        ensure!(path.depth() <= MAX_DEPTH, 5729100, "FieldPath is too long");
+        let path = parse_path(name)?;
         match operand {
             Value::Document(operators) if is_operator_document(operators.as_ref()) => {
                 operators::parse_all(self, &path, &operators, nodes)?
@@ -129,6 +136,16 @@ fn where_clause(parser: Parser, operand: &Value) -> Result<Option<Node>> {
     let sandbox = parser.environment.javascript()?;
     sandbox.compile(&source, &Context::default())?;
     Ok(Some(Node::Where(source, sandbox)))
+}
+
+fn json_schema(parser: Parser, operand: &Value) -> Result<Option<Node>> {
+    ensure!(
+        parser.features.json_schema,
+        Code::QueryFeatureNotAllowed,
+        "$jsonSchema is not allowed in this context"
+    );
+    let Value::Document(schema) = operand else { bail!(Code::TypeMismatch, "$jsonSchema must be an object") };
+    Ok(Some(Node::Schema(Schema::parse(schema)?.into())))
 }
 
 fn sample_rate(parser: Parser, operand: &Value) -> Result<Option<Node>> {

@@ -19,6 +19,7 @@ impl Node {
             Node::Always(false) => doc! { "$alwaysFalse": 1 },
             Node::Expr(expression) => doc! { "$expr": expression.to_value() },
             Node::Text(text) => doc! { "$text": text.to_document() },
+            Node::Schema(schema) => doc! { "$jsonSchema": schema.source },
             Node::Where(source, _) => doc! { "$where": Value::Code(source.clone()) },
         }
     }

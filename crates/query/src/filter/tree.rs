@@ -9,6 +9,7 @@ use pulkdb_search::geo::{GeoQuery, NearQuery};
 use pulkdb_value::{Path, Pattern, Str, Value};
 
 use super::{BitTest, TextSearch, TypeSet, ValueSet};
+use crate::Schema;
 
 /// A condition on a document. Negative operators are `Not` around their positive form, so
 /// `{a: {$ne: 1}}` is `Not(Field(a, Compare(Eq, 1)))`.
@@ -23,6 +24,7 @@ pub enum Node {
     Always(bool),
     Expr(Expression),
     Where(Str, Sandbox),
+    Schema(Arc<Schema>),
     Text(TextSearch),
 }
 
