@@ -19,8 +19,8 @@ pub use filter::{
     BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TextSearch, TypeSet, ValueSet,
 };
 pub use projection::Projection;
+pub use schema::Schema;
 pub use update::{
     Update, Updated, describe_difference, finish_insert, finish_replacement, finish_upsert, upsert_seed,
 };
-pub use schema::Schema;
 pub use validator::Validator;
