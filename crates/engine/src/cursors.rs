@@ -25,8 +25,8 @@ pub struct ClientCursor {
 #[derive(Clone)]
 pub struct CursorInfo {
     pub namespace: Namespace,
-    /// The `lsid` it was opened under.
-    pub session: Option<Document>,
+    /// The logical session it was opened in.
+    pub session: Option<[u8; 16]>,
     pub never_expires: bool,
     /// What is left of the opening command's `maxTimeMS`.
     pub time_left: Option<Duration>,
@@ -39,6 +39,11 @@ impl ClientCursor {
 
     pub fn is_finished(&self) -> bool {
         self.exhausted && self.held.is_none()
+    }
+
+    /// Charges a command's time to the cursor's `maxTimeMS`.
+    pub fn spend(&mut self, time: Duration) {
+        self.info.time_left = self.info.time_left.map(|left| left.saturating_sub(time));
     }
 
     /// Appends up to `limit` results, and no more than fit in a reply.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use pulkdb_engine::{Engine, storage_error};
 use pulkdb_storage::{Snapshot, Space, Store, Transaction};
-use pulkdb_value::{Code, Context, Document, Error, Result, error};
+use pulkdb_value::{Context, Document, Result};
 
 use crate::client::Clients;
 use crate::config::Config;
@@ -21,6 +22,7 @@ pub struct State {
     pub config: Config,
     pub parameters: Parameters,
     pub store: Arc<dyn Store>,
+    pub engine: Arc<Engine>,
     pub clients: Clients,
     pub topology: Topology,
     /// The first address listened on. `None` if there are only Unix sockets.
@@ -42,6 +44,7 @@ impl State {
         let state = Self {
             topology: Topology::new(config.replica_set.clone()),
             clients: Clients::default(),
+            engine: Engine::new(store.clone()),
             started: Instant::now(),
             durable_by_default: AtomicBool::new(false),
             config,
@@ -101,8 +104,4 @@ impl State {
 
 fn read_setting(snapshot: &dyn Snapshot, name: &str) -> Result<Option<Document>> {
     Ok(snapshot.get(SETTINGS, name.as_bytes()).map_err(storage_error)?.map(Document::from_stored))
-}
-
-pub fn storage_error(error: pulkdb_storage::Error) -> Error {
-    error!(Code::OperationFailed, "{error}")
 }

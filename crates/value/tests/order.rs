@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use pulkdb_value::{
-    Array, Binary, Code, CodeWithScope, Collation, Decimal, Document, ObjectId, Regex, Str, Value, compare, doc, key,
+    Array, Binary, Code, CodeWithScope, Collation, Decimal, Document, ObjectId, Regex, Str, Value, compare,
+    doc, key,
 };
 
 fn number(rng: &mut Rng) -> Value {
@@ -10,7 +11,8 @@ fn number(rng: &mut Rng) -> Value {
     let n = bases[rng.usize(..bases.len())] + rng.i64(-2..=2);
     let doubles = [0.1, -0.0, 5e-324, f64::MAX, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -2.5];
     let double = doubles[rng.usize(..doubles.len())];
-    let decimals = ["0.1", "1E+400", "-1E+400", "1E-400", "-1E-400", "-2.50", "1.000000000000000000000000000000001"];
+    let decimals =
+        ["0.1", "1E+400", "-1E+400", "1E-400", "-1E-400", "-2.50", "1.000000000000000000000000000000001"];
     match rng.u8(..8) {
         0 => Value::Int(n as i32),
         1 | 2 => Value::Long(n),
@@ -31,7 +33,9 @@ fn value(rng: &mut Rng, depth: u8) -> Value {
     match rng.u8(..22) {
         0..=2 => text(rng, "\0\u{1}\u{2}aAé").into(),
         3 => Value::Symbol(Str::from(text(rng, "aA"))),
-        4 | 5 if depth > 0 => (0..rng.u8(..3)).map(|_| (text(rng, "ab"), value(rng, depth - 1))).collect::<Document>().into(),
+        4 | 5 if depth > 0 => {
+            (0..rng.u8(..3)).map(|_| (text(rng, "ab"), value(rng, depth - 1))).collect::<Document>().into()
+        }
         6 | 7 if depth > 0 => (0..rng.u8(..3)).map(|_| value(rng, depth - 1)).collect::<Array>().into(),
         8 => Binary::new(rng.u8(..2), text(rng, "\0a").as_bytes()).into(),
         9 => ObjectId([rng.u8(..) | 0xFE; 12]).into(),
@@ -39,7 +43,9 @@ fn value(rng: &mut Rng, depth: u8) -> Value {
         11 => Value::Timestamp(rng.u64(..2) << 63),
         12 => Regex::new(&text(rng, "ab"), &text(rng, "im")).unwrap().into(),
         13 => Value::CodeWithScope(CodeWithScope::new(&text(rng, "ab"), &doc! { "n": number(rng) })),
-        14 => [Value::MinKey, Value::Undefined, Value::Null, Value::MaxKey, true.into(), false.into()][rng.usize(..6)].clone(),
+        14 => [Value::MinKey, Value::Undefined, Value::Null, Value::MaxKey, true.into(), false.into()]
+            [rng.usize(..6)]
+        .clone(),
         _ => number(rng),
     }
 }

@@ -34,6 +34,12 @@ impl PlanStage {
         Self { name, details, inputs: vec![self] }
     }
 
+    /// The same stage with more to say.
+    pub fn with(mut self, details: Document) -> Self {
+        self.details = self.details.elements().chain(details.elements()).collect();
+        self
+    }
+
     pub fn name(&self) -> &'static str {
         self.name
     }

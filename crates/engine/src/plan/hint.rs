@@ -21,7 +21,7 @@ impl Hint {
             Value::String(name) => visible.find(|index| index.name == *name),
             Value::Document(pattern) if pattern.is_empty() => return Ok(None),
             Value::Document(pattern) if pattern.contains("$natural") => {
-                return Ok(Some(Self::Natural(natural(pattern)?)));
+                return Ok(Some(Self::Natural(natural(pattern, "hint")?)));
             }
             Value::Document(pattern) => {
                 let mut same = visible.filter(|index| {
@@ -46,11 +46,11 @@ impl Hint {
 }
 
 /// The direction of `{$natural: ±1}`.
-pub fn natural(pattern: &Document) -> Result<Direction> {
+pub fn natural(pattern: &Document, role: &str) -> Result<Direction> {
     match pattern.get_ref("$natural").as_exact_i64().filter(|_| pattern.len() == 1) {
         Some(1) => Ok(Direction::Forward),
         Some(-1) => Ok(Direction::Backward),
-        _ => bail!(Code::BadValue, "$natural sort cannot be set to a value other than -1 or 1."),
+        _ => bail!(Code::BadValue, "$natural {role} cannot be set to a value other than -1 or 1."),
     }
 }
 

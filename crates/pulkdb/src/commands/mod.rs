@@ -1,11 +1,18 @@
 //! The commands. Each file holds one family: its rows, as `COMMANDS`, and their handlers.
 
 mod administration;
+mod bulk_write;
+mod collections;
+mod cursors;
 mod default_concerns;
+mod explain;
 pub mod hello;
+mod indexes;
 mod information;
 mod parameters;
+mod read;
 mod replica_set;
+mod write;
 
 use std::sync::LazyLock;
 
@@ -18,11 +25,18 @@ use crate::state::State;
 
 static FAMILIES: &[&[Command]] = &[
     administration::COMMANDS,
+    bulk_write::COMMANDS,
+    collections::COMMANDS,
+    cursors::COMMANDS,
     default_concerns::COMMANDS,
+    explain::COMMANDS,
     hello::COMMANDS,
+    indexes::COMMANDS,
     information::COMMANDS,
     parameters::COMMANDS,
+    read::COMMANDS,
     replica_set::COMMANDS,
+    write::COMMANDS,
 ];
 
 /// The command table.

@@ -27,6 +27,7 @@ pub struct Command {
     pub retryable: bool,
     pub in_transactions: bool,
     pub stable: bool,
+    pub explainable: bool,
 }
 
 /// Who may run a command under `--auth`.
@@ -78,6 +79,7 @@ impl Command {
             retryable: false,
             in_transactions: false,
             stable: false,
+            explainable: false,
         }
     }
 
@@ -108,5 +110,7 @@ impl Command {
         in_transactions() => in_transactions = true;
         /// Is part of Stable API version 1.
         stable() => stable = true;
+        /// Its handler describes its plan, and changes nothing, when [`Operation::explain`] is set.
+        explainable() => explainable = true;
     }
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod concern;
+mod data;
 mod generic;
 mod operation;
 mod redact;
@@ -19,6 +20,7 @@ use tracing::{debug, info};
 
 pub use command::{Access, Command, Handler, ReadConcerns};
 pub use concern::{Level, ReadConcern, WriteConcern, write_concern_error};
+pub use data::{Ending, check_hint, collection_name};
 pub use generic::{Api, Generic, SessionId, is_generic, session_id};
 pub use operation::{BeforeReply, Operation};
 pub use redact::redacted;
@@ -94,6 +96,8 @@ fn begin<'a>(server: &'a Arc<State>, client: &'a Arc<Client>, message: &'a Messa
         sequences: &message.sequences,
         generic,
         cx,
+        access: pulkdb_engine::Access::new(server.engine.clone()),
+        explain: None,
         rights: None,
         trailer: Document::new(),
         committed: None,
@@ -226,7 +230,7 @@ fn apply_write_concern(op: &mut Operation, succeeded: bool) {
     if let Some(Err(error)) = concern.filter(|_| succeeded).map(WriteConcern::check_satisfiable) {
         op.trailer = op.trailer.with("writeConcernError", write_concern_error(&error));
     }
-    if let (Some(position), BeforeReply::Nothing) = (op.committed, op.before_reply)
+    if let (Some(position), BeforeReply::Nothing) = (op.committed.max(op.access.committed()), op.before_reply)
         && concern.map_or_else(|| op.server.durable_by_default.load(Relaxed), WriteConcern::is_durable)
     {
         op.before_reply = BeforeReply::Durable(position);

@@ -25,6 +25,9 @@ pub struct Operation<'a> {
     pub sequences: &'a [Sequence],
     pub generic: Generic<'a>,
     pub cx: Context,
+    pub access: pulkdb_engine::Access,
+    /// Set when the command stands inside an `explain`.
+    pub explain: Option<pulkdb_engine::Verbosity>,
     /// What the client may do. `None` without `--auth`, when it may do everything.
     pub rights: Option<Arc<Rights>>,
     /// Fields for the end of the reply, whether or not the command succeeds.

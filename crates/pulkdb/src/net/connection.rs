@@ -15,7 +15,7 @@ use crate::client::{Addresses, Client};
 use crate::commands::hello;
 use crate::dispatch::{self, BeforeReply, Reply};
 use crate::parameters::Parameter;
-use crate::state::{State, storage_error};
+use crate::state::State;
 
 /// Validating a message of this size takes too long to keep other connections waiting.
 const LARGE_MESSAGE: usize = 1 << 20;
@@ -154,7 +154,7 @@ impl Connection {
                 let (done, outcome) = oneshot::channel();
                 self.state.store.when_durable(position, Box::new(|result| drop(done.send(result))));
                 let failure = match outcome.await {
-                    Ok(result) => result.err().map(storage_error),
+                    Ok(result) => result.err().map(pulkdb_engine::storage_error),
                     Err(_) => Some(error!(Code::ShutdownInProgress, "the server is shutting down")),
                 };
                 if let Some(error) = failure {

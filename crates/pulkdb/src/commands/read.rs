@@ -1,0 +1,180 @@
+//! `find`, `count` and `distinct`.
+
+use std::collections::BTreeMap;
+
+use pulkdb_engine::{Find, Settings, Wanted};
+use pulkdb_pipeline::{Run, cursors};
+use pulkdb_value::arguments::{Switch, exact_integer};
+use pulkdb_value::{
+    Array, Code, Document, MAX_DOCUMENT_SIZE, Path, Result, Str, Value, ValueRef, arguments, doc, ensure, key,
+};
+
+use crate::auth::Action;
+use crate::dispatch::{Command, Ending, Operation, check_hint};
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("find", find)
+        .parsed_as("FindCommandRequest")
+        .needs(&[Action::Find])
+        .reads()
+        .in_transactions()
+        .stable()
+        .explainable(),
+    Command::new("count", count).needs(&[Action::Find]).reads_without_snapshot().stable().explainable(),
+    Command::new("distinct", distinct)
+        .parsed_as("distinctCommandRequest")
+        .needs(&[Action::Find])
+        .reads()
+        .in_transactions()
+        .explainable(),
+];
+
+/// The size of a first batch when the client names none.
+pub const FIRST_BATCH: u64 = 101;
+
+arguments! {
+    struct FindArguments {
+        filter: Document = Document::new(),
+        projection: Document = Document::new(),
+        sort: Document = Document::new(),
+        hint: Option<Value>,
+        collation: Option<Document>,
+        skip: u64 = 0,
+        limit: u64 = 0,
+        batch_size: u64 = FIRST_BATCH,
+        single_batch: Switch,
+        allow_disk_use: Option<Switch>,
+        min: Document = Document::new(),
+        max: Document = Document::new(),
+        return_key: Switch,
+        show_record_id: Switch,
+        tailable: Switch,
+        await_data: Switch,
+        no_cursor_timeout: Switch,
+        r#let: Option<Document>,
+        _allow_partial_results: Switch,
+        _oplog_replay: Switch,
+        _term: Option<i64>,
+    }
+}
+
+fn find(op: &mut Operation) -> Result<Document> {
+    let namespace = op.namespace()?;
+    let arguments: FindArguments = op.arguments()?;
+    ensure!(
+        arguments.tailable.0 || !arguments.await_data.0,
+        Code::FailedToParse,
+        "Cannot set 'awaitData' without also setting 'tailable'"
+    );
+    ensure!(!arguments.tailable.0, Code::BadValue, "tailable cursor requested on non capped collection");
+    let txn = op.access.read()?;
+    let base = op.environment(&txn);
+    let settings = Settings {
+        base: &base,
+        collation: arguments.collation.as_ref(),
+        variables: arguments.r#let.as_ref(),
+    };
+    let wanted =
+        if arguments.return_key.0 { Wanted::IndexKeys } else { Wanted::Documents(arguments.projection) };
+    let mut find = Find {
+        sort: arguments.sort,
+        hint: check_hint(arguments.hint)?,
+        skip: arguments.skip,
+        limit: arguments.limit,
+        min: arguments.min,
+        max: arguments.max,
+        show_record_id: arguments.show_record_id.0,
+        ..Find::new(&namespace, settings, arguments.filter, wanted)
+    };
+    find.memory.allow_disk_use = arguments.allow_disk_use.is_none_or(|allowed| allowed.0);
+    if let Some(verbosity) = op.explain {
+        return find.explain(&txn, verbosity, &op.cx);
+    }
+    let mut cursor = op.cursor(namespace.clone(), find.open(&txn, &op.cx)?);
+    cursor.info.never_expires = arguments.no_cursor_timeout.0;
+    let ending = if arguments.single_batch.0 { Ending::Close } else { Ending::Keep };
+    op.first_batch(&txn, cursor, arguments.batch_size, ending)
+        .map_err(|fault| fault.context(format_args!("Executor error during find command: {namespace}")))
+}
+
+fn count(op: &mut Operation) -> Result<Document> {
+    arguments! {
+        struct Count {
+            query: Document = Document::new(),
+            limit: Option<Value>,
+            skip: u64 = 0,
+            hint: Option<Value>,
+            collation: Option<Document>,
+            _fields: Option<Value>,
+        }
+    }
+    let namespace = op.namespace()?;
+    let Count { query, limit, skip, hint, collation, .. } = op.arguments()?;
+    ensure!(limit.as_ref().is_none_or(Value::is_number), Code::BadValue, "limit value is not a valid number");
+    let limit = limit.map_or(Ok(0), |limit| exact_integer("limit", limit))?;
+    ensure!(limit != i64::MIN, Code::BadValue, "limit value for count cannot be min long");
+    let txn = op.access.read()?;
+    let base = op.environment(&txn);
+    let settings = Settings { base: &base, collation: collation.as_ref(), variables: None };
+    let find = Find {
+        hint: check_hint(hint)?,
+        skip,
+        limit: limit.unsigned_abs(),
+        ..Find::new(&namespace, settings, query, Wanted::Count)
+    };
+    if let Some(verbosity) = op.explain {
+        return find.explain(&txn, verbosity, &op.cx);
+    }
+    Ok(doc! { "n": Value::integer(find.count(&txn, &op.cx)? as i64) })
+}
+
+fn distinct(op: &mut Operation) -> Result<Document> {
+    arguments! {
+        struct Distinct { key: Str, query: Document = Document::new(), collation: Option<Document>, hint: Option<Value> }
+    }
+    let namespace = op.namespace()?;
+    let Distinct { key, query, collation, hint } = op.arguments()?;
+    ensure!(!key.contains('\0'), 31032, "Key field cannot contain an embedded null byte");
+    let (path, txn) = (Path::new(&key), op.access.read()?);
+    let base = op.environment(&txn);
+    let settings = Settings { base: &base, collation: collation.as_ref(), variables: None };
+    let find =
+        Find { hint: check_hint(hint)?, ..Find::new(&namespace, settings, query, Wanted::Distinct(&path)) };
+    if let Some(verbosity) = op.explain {
+        return find.explain(&txn, verbosity, &op.cx);
+    }
+    let collation = settings.environment(txn.collection(&namespace)?.as_deref(), &op.cx)?.collation;
+    let (mut values, mut size, mut encoded) = (BTreeMap::new(), 0, Vec::new());
+    cursors::for_each(&mut *find.open(&txn, &op.cx)?, Run { cx: &op.cx, source: &txn }, |row| {
+        visit_values(ValueRef::Document(row.document.as_ref()), &path, 0, &mut |value| {
+            encoded.clear();
+            key::encode(value, collation.as_ref(), &mut encoded);
+            if !values.contains_key(&encoded) {
+                size += value.size() + 8;
+                values.insert(encoded.clone(), value.to_value());
+            }
+        });
+        ensure!(size <= MAX_DOCUMENT_SIZE, 17217, "distinct too big, 16mb cap");
+        Ok(())
+    })?;
+    Ok(doc! { "values": values.values().collect::<Array>() })
+}
+
+/// The values that the path reaches from its part `depth` on. An array at its end gives its elements.
+fn visit_values(value: ValueRef, path: &Path, depth: usize, visit: &mut dyn FnMut(ValueRef)) {
+    let part = (depth < path.depth()).then(|| path.part(depth));
+    match (value, part) {
+        (ValueRef::Missing, _) => {}
+        (ValueRef::Array(array), None) => array.iter().for_each(visit),
+        (_, None) => visit(value),
+        (ValueRef::Document(fields), Some(part)) => visit_values(fields.get(part), path, depth + 1, visit),
+        (ValueRef::Array(array), Some(part)) => match Path::position(part) {
+            Some(position) => visit_values(array.get(position), path, depth + 1, visit),
+            None => array
+                .iter()
+                .filter(|item| item.as_document().is_some())
+                .for_each(|item| visit_values(item, path, depth, visit)),
+        },
+        _ => {}
+    }
+}

@@ -1,0 +1,339 @@
+//! `insert`, `update`, `delete` and `findAndModify`.
+
+use std::borrow::Cow;
+
+use pulkdb_engine::{InsertOptions, Outcome, Settings, Statement, UpdateSpec};
+use pulkdb_expression::Environment;
+use pulkdb_query::Projection;
+use pulkdb_value::arguments::{Arguments, Flag};
+use pulkdb_value::{
+    Array, Code, Document, DocumentBuilder, Error, Namespace, Result, Row, Type, Value, arguments, doc,
+    ensure,
+};
+
+use crate::auth::Action;
+use crate::dispatch::{Command, Operation, check_hint};
+
+pub const COMMANDS: &[Command] = &[
+    write_command("insert", insert).needs(&[Action::Insert]),
+    write_command("update", update).needs(&[Action::Update]).explainable(),
+    write_command("delete", delete).needs(&[Action::Remove]).explainable(),
+    write_command("findAndModify", find_and_modify)
+        .aliases(&["findandmodify"])
+        .needs(&[Action::Find])
+        .explainable(),
+];
+
+const MAX_BATCH: usize = 100_000;
+/// Past this many bytes of them, write errors lose their messages so that the reply still fits.
+const MAX_ERROR_BYTES: usize = 1 << 20;
+
+pub const fn write_command(name: &'static str, handler: crate::dispatch::Handler) -> Command {
+    Command::new(name, handler).writes().retryable().in_transactions().stable()
+}
+
+arguments! {
+    struct Batch {
+        ordered: bool = true,
+        r#let: Option<Document>,
+        bypass_empty_ts_replacement: bool = false,
+        _bypass_document_validation: Flag,
+        _stmt_id: Option<i32>,
+        _stmt_ids: Option<Array>,
+    }
+
+    struct UpdateStatement {
+        q: Document,
+        u: Value,
+        c: Option<Document>,
+        sort: Option<Document>,
+        array_filters: Vec<Document> = Vec::new(),
+        multi: bool = false,
+        upsert: bool = false,
+        hint: Option<Value>,
+        collation: Option<Document>,
+    }
+
+    struct DeleteStatement { q: Document, limit: Value, hint: Option<Value>, collation: Option<Document> }
+}
+
+pub fn check_batch_size(size: usize) -> Result<()> {
+    ensure!(
+        (1..=MAX_BATCH).contains(&size),
+        Code::InvalidLength,
+        "Write batch sizes must be between 1 and {MAX_BATCH}. Got {size} operations."
+    );
+    Ok(())
+}
+
+pub fn check_change(change: &Value) -> Result<()> {
+    let valid = matches!(change.kind(), Type::Document | Type::Array);
+    ensure!(valid, Code::FailedToParse, "Update argument must be either an object or an array");
+    Ok(())
+}
+
+/// The collection, the options and the statements of a batch.
+fn batch<'a>(op: &Operation<'a>, field: &str) -> Result<(Namespace, Batch, Cow<'a, [Document]>)> {
+    let (namespace, options, statements) =
+        (op.namespace()?, op.arguments_besides(&[field])?, op.documents(field)?);
+    check_batch_size(statements.len())?;
+    ensure!(
+        op.explain.is_none() || statements.len() == 1,
+        Code::InvalidLength,
+        "explained write batches must be of size 1"
+    );
+    Ok((namespace, options, statements))
+}
+
+fn parse_each<T: Arguments>(statements: &[Document], parent: &str) -> Result<Vec<T>> {
+    statements.iter().map(|statement| arguments::parse(statement, parent)).collect()
+}
+
+/// Whether an error ends the whole command, rather than being one statement's.
+pub fn is_fatal(op: &Operation, fault: &Error) -> bool {
+    let interrupts =
+        [Code::InterruptedAtShutdown, Code::Interrupted, Code::MaxTimeMSExpired, Code::HostUnreachable];
+    interrupts.contains(&fault.code()) || op.generic.in_transaction && fault.code() == Code::WriteConflict
+}
+
+fn write_errors(op: &Operation, errors: &[(usize, Error)]) -> Result<Option<Array>> {
+    let mut size = 0;
+    let entry = |(index, fault): &(usize, Error)| {
+        if is_fatal(op, fault) {
+            return Err(fault.clone());
+        }
+        let mut entry = DocumentBuilder::new();
+        entry.push("index", Value::count(*index)).push("code", fault.code().0);
+        match size < MAX_ERROR_BYTES {
+            true => entry.push("errmsg", fault.message()).append(fault.details()),
+            false => entry.push("errmsg", ""),
+        };
+        size += entry.size();
+        Ok(entry.finish())
+    };
+    (!errors.is_empty()).then(|| errors.iter().map(entry).collect()).transpose()
+}
+
+fn insert(op: &mut Operation) -> Result<Document> {
+    let (namespace, batch, documents) = batch(op, "documents")?;
+    let ordered = batch.ordered || op.generic.in_transaction;
+    let options = InsertOptions { ordered, keep_empty_timestamps: batch.bypass_empty_ts_replacement };
+    let inserted = pulkdb_engine::insert(&mut op.access, &op.cx, &namespace, &documents, options);
+    Ok(doc! { "n": Value::count(inserted.count), "writeErrors": write_errors(op, &inserted.errors)? })
+}
+
+#[derive(Default)]
+struct Totals {
+    matched: usize,
+    modified: usize,
+    upserted: Vec<Document>,
+    errors: Vec<(usize, Error)>,
+}
+
+fn run_all<'a>(op: &mut Operation, statements: impl Iterator<Item = Statement<'a>>, ordered: bool) -> Totals {
+    let mut totals = Totals::default();
+    for (index, statement) in statements.enumerate() {
+        match op.cx.check().and_then(|()| statement.execute(&mut op.access, &op.cx)) {
+            Ok(Outcome { matched, modified, upserted, .. }) => {
+                totals.matched += matched;
+                totals.modified += modified;
+                totals.upserted.extend(upserted.map(|id| doc! { "index": Value::count(index), "_id": id }));
+            }
+            Err(fault) => {
+                let stops = ordered || op.generic.in_transaction || is_fatal(op, &fault);
+                totals.errors.push((index, fault));
+                if stops {
+                    break;
+                }
+            }
+        }
+    }
+    totals
+}
+
+fn update(op: &mut Operation) -> Result<Document> {
+    let (namespace, batch, updates) = batch(op, "updates")?;
+    let updates: Vec<UpdateStatement> = parse_each(&updates, "update.updates")?;
+    for update in &updates {
+        check_change(&update.u)?;
+        check_hint(update.hint.clone())?;
+        if update.upsert {
+            op.require(Action::Insert, &namespace)?;
+        }
+    }
+    let base = op.environment(&op.access.read()?);
+    let mut statements = updates.iter().map(|update| Statement {
+        command: "update",
+        namespace: &namespace,
+        settings: Settings {
+            base: &base,
+            collation: update.collation.as_ref(),
+            variables: batch.r#let.as_ref(),
+        },
+        filter: &update.q,
+        update: Some(UpdateSpec {
+            change: &update.u,
+            array_filters: &update.array_filters,
+            constants: update.c.as_ref(),
+            upsert: update.upsert,
+        }),
+        multi: update.multi,
+        sort: update.sort.as_ref(),
+        hint: update.hint.as_ref(),
+    });
+    if let Some(explained) = explain(op, &mut statements) {
+        return explained;
+    }
+    let totals = run_all(op, statements, batch.ordered);
+    Ok(doc! {
+        "n": Value::count(totals.matched + totals.upserted.len()),
+        "writeErrors": write_errors(op, &totals.errors)?,
+        "upserted": (!totals.upserted.is_empty()).then(|| Array::from_iter(&totals.upserted)),
+        "nModified": Value::count(totals.modified),
+    })
+}
+
+fn delete(op: &mut Operation) -> Result<Document> {
+    let (namespace, batch, deletes) = batch(op, "deletes")?;
+    let deletes: Vec<DeleteStatement> = parse_each(&deletes, "delete.deletes")?;
+    // A limit that is not a number counts as zero.
+    let limit = |delete: &DeleteStatement| delete.limit.as_f64().unwrap_or(0.0);
+    for delete in &deletes {
+        let valid = limit(delete) == 0.0 || limit(delete) == 1.0;
+        ensure!(
+            valid,
+            Code::FailedToParse,
+            "The limit field in delete objects must be 0 or 1. Got {}",
+            limit(delete)
+        );
+        check_hint(delete.hint.clone())?;
+    }
+    let base = op.environment(&op.access.read()?);
+    let mut statements = deletes.iter().map(|delete| Statement {
+        command: "delete",
+        namespace: &namespace,
+        settings: Settings {
+            base: &base,
+            collation: delete.collation.as_ref(),
+            variables: batch.r#let.as_ref(),
+        },
+        filter: &delete.q,
+        update: None,
+        multi: limit(delete) == 0.0,
+        sort: None,
+        hint: delete.hint.as_ref(),
+    });
+    if let Some(explained) = explain(op, &mut statements) {
+        return explained;
+    }
+    let totals = run_all(op, statements, batch.ordered);
+    Ok(doc! { "n": Value::count(totals.modified), "writeErrors": write_errors(op, &totals.errors)? })
+}
+
+/// Under `explain`, the explanation of the only statement.
+fn explain<'a>(
+    op: &Operation,
+    statements: &mut dyn Iterator<Item = Statement<'a>>,
+) -> Option<Result<Document>> {
+    let (verbosity, statement) = (op.explain?, statements.next()?);
+    Some(op.access.read().and_then(|txn| statement.explain(&txn, verbosity, &op.cx)))
+}
+
+arguments! {
+    struct FindAndModify {
+        query: Document = Document::new(),
+        fields: Document = Document::new(),
+        sort: Option<Document>,
+        hint: Option<Value>,
+        collation: Option<Document>,
+        array_filters: Option<Vec<Document>>,
+        remove: Flag,
+        update: Option<Value>,
+        upsert: Flag,
+        new: Flag,
+        r#let: Option<Document>,
+        _bypass_document_validation: Flag,
+        _bypass_empty_ts_replacement: Option<bool>,
+        _stmt_id: Option<i32>,
+    }
+}
+
+impl FindAndModify {
+    fn check(&self) -> Result<()> {
+        const CODE: Code = Code::FailedToParse;
+        self.update.as_ref().map(check_change).transpose()?;
+        check_hint(self.hint.clone())?;
+        if !self.remove.0 {
+            ensure!(self.update.is_some(), CODE, "Either an update or remove=true must be specified");
+            let is_pipeline = matches!(self.update, Some(Value::Array(_)));
+            ensure!(
+                !is_pipeline || self.array_filters.is_none(),
+                CODE,
+                "Cannot specify 'arrayFilters' and a pipeline update"
+            );
+            return Ok(());
+        }
+        ensure!(self.update.is_none(), CODE, "Cannot specify both an 'update' and 'remove'=true");
+        ensure!(!self.upsert.0, CODE, "Cannot specify both 'upsert'=true and 'remove'=true ");
+        ensure!(
+            !self.new.0,
+            CODE,
+            "Cannot specify both 'new'=true and 'remove'=true; 'remove' always returns the deleted document"
+        );
+        ensure!(self.array_filters.is_none(), CODE, "Cannot specify 'arrayFilters' and 'remove'=true");
+        Ok(())
+    }
+
+    fn statement<'a>(&'a self, namespace: &'a Namespace, base: &'a Environment) -> Statement<'a> {
+        let array_filters = self.array_filters.as_deref().unwrap_or_default();
+        Statement {
+            command: "findAndModify",
+            namespace,
+            settings: Settings { base, collation: self.collation.as_ref(), variables: self.r#let.as_ref() },
+            filter: &self.query,
+            update: self.update.as_ref().map(|change| UpdateSpec {
+                change,
+                array_filters,
+                constants: None,
+                upsert: self.upsert.0,
+            }),
+            multi: false,
+            sort: self.sort.as_ref(),
+            hint: self.hint.as_ref(),
+        }
+    }
+}
+
+fn find_and_modify(op: &mut Operation) -> Result<Document> {
+    let namespace = op.namespace()?;
+    let arguments: FindAndModify = op.arguments()?;
+    arguments.check()?;
+    op.require(if arguments.remove.0 { Action::Remove } else { Action::Update }, &namespace)?;
+    if arguments.upsert.0 {
+        op.require(Action::Insert, &namespace)?;
+    }
+    let base = op.environment(&op.access.read()?);
+    let statement = arguments.statement(&namespace, &base);
+    if let Some(verbosity) = op.explain {
+        return statement.explain(&op.access.read()?, verbosity, &op.cx);
+    }
+    op.access.write(&op.cx, |txn| {
+        let parse_projection = || {
+            let environment =
+                statement.settings.environment(txn.collection(&namespace)?.as_deref(), &op.cx)?;
+            Projection::for_find(&arguments.fields, &arguments.query, &environment)
+        };
+        let projection = (!arguments.fields.is_empty()).then(parse_projection).transpose()?;
+        let outcome = statement.change_one(txn, &op.cx)?;
+        let value = match (if arguments.new.0 { outcome.after } else { outcome.before }, projection) {
+            (Some(document), Some(projection)) => Some(projection.apply(&Row::from(document), &op.cx)?),
+            (document, _) => document,
+        };
+        let summary = doc! {
+            "n": i32::from(outcome.matched > 0 || outcome.upserted.is_some()),
+            "updatedExisting": (!arguments.remove.0).then_some(outcome.matched > 0),
+            "upserted": outcome.upserted,
+        };
+        Ok(doc! { "lastErrorObject": summary, "value": Value::from(value).or_null() })
+    })
+}
