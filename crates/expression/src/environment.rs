@@ -20,6 +20,8 @@ pub struct Environment {
     pub user_roles: Array,
     /// Refuses JavaScript, as `--noscripting` asks.
     pub no_scripting: bool,
+    /// Refuses `$function` while parsing, as the expression is a validator's and outlives its command.
+    pub in_validator: bool,
     scope: Option<Arc<Declaration>>,
     command: Arc<Command>,
 }

@@ -9,5 +9,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    cli::run(&arguments)
+    match pulkdb_shell::arguments(&arguments) {
+        Some(arguments) => pulkdb_shell::run(arguments),
+        None => cli::run(&arguments),
+    }
 }

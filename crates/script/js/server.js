@@ -1,7 +1,7 @@
 // What mongod's JavaScript has beyond types.js: its ways of printing and a few helpers.
 
 /** Indirect, so that compiled code sees the globals and nothing of the prelude. */
-const evaluate = globalThis.eval;
+const evaluate = globalThis.eval; // oxlint-disable-line no-eval
 
 /**
  * Source that is not a function is the body of one, which returns its last expression.

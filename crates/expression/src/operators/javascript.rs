@@ -19,7 +19,8 @@ struct Function {
 }
 
 impl Function {
-    fn operands(parser: &Parser, source: &Str, operand: &Value) -> Result<Operands> {
+    fn operands(parser: &Parser, name: &str, source: &Str, operand: &Value) -> Result<Operands> {
+        ensure!(!parser.environment.in_validator, 4660800, "{name} cannot be used inside a validator.");
         let function = Self { source: source.clone(), sandbox: parser.environment.javascript() };
         Ok(Operands::from(vec![parser.parse(operand)?]).with_prepared(function))
     }
@@ -42,7 +43,7 @@ fn parse_function(parser: &Parser, name: &'static str, argument: &Value) -> Resu
         None => bail!(31432, "The body function must be a constant expression"),
     };
     ensure!(given.contains("args"), 31263, "The args field must be specified.");
-    let operands = Function::operands(parser, source, &given.get("args"))?;
+    let operands = Function::operands(parser, name, source, &given.get("args"))?;
     ensure!(given.contains("lang"), 31418, "The lang field must be specified.");
     ensure!(
         given.get_ref("lang").as_str() == Some("js"),
@@ -70,7 +71,7 @@ fn parse_emit(parser: &Parser, name: &'static str, argument: &Value) -> Result<O
         _ => bail!(31224, "The map function must be of type string or code"),
     };
     ensure!(given.contains("this"), 31223, "{name} requires 'this' to be specified");
-    Function::operands(parser, &source, &given.get("this"))
+    Function::operands(parser, name, &source, &given.get("this"))
 }
 
 /// An array of `{k, v}`.

@@ -22,8 +22,10 @@ pub struct Validator {
 
 impl Validator {
     pub fn parse(source: &Document, environment: &Environment) -> Result<Self> {
-        let filter = Filter::parse(source, environment, Features::VALIDATOR)?;
-        Ok(Self { source: source.clone(), environment: environment.clone(), filter })
+        let mut environment = environment.clone();
+        environment.in_validator = true;
+        let filter = Filter::parse(source, &environment, Features::VALIDATOR)?;
+        Ok(Self { source: source.clone(), environment, filter })
     }
 
     /// A document on which `$expr` fails is not valid.
