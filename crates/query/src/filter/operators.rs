@@ -138,7 +138,7 @@ fn is_in(clause: &Clause) -> Result<Node> {
     for item in items.iter() {
         match item {
             Value::Regex(regex) => patterns.push(compile(regex.pattern(), regex.flags())?),
-            Value::Undefined => bail!(Code::BadValue, "InMatchExpression equality cannot be undefined"),
+            Value::Undefined => bail!(Code::BadValue, "Cannot insert undefined into InListData"),
             Value::Document(nested) if is_operator_document(nested.as_ref()) => {
                 bail!(Code::BadValue, "cannot nest $ under $in")
             }
