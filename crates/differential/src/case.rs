@@ -20,8 +20,8 @@ pub struct Collection {
 pub struct Open {
     /// The order of the documents or values.
     pub order: bool,
-    /// The order of the fields, which an upsert takes from its filter in no fixed way.
-    pub field_order: bool,
+    /// The order of the fields that an upsert takes from its filter, and the id that it may generate.
+    pub upsert: bool,
     /// Which of several equal numbers stands for them all.
     pub number_types: bool,
     /// Which of several faulty documents raises its error, and what was written before it.
@@ -53,7 +53,7 @@ impl Case {
         let has = |name| listed.refs().any(|item| item.as_str() == Some(name));
         let open = Open {
             order: has("order"),
-            field_order: has("field order"),
+            upsert: has("upsert"),
             number_types: has("number types"),
             error: has("error"),
         };

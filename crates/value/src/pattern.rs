@@ -35,7 +35,11 @@ impl Pattern {
     /// Compiles with MongoDB's flags (`imsxu`). A syntax error is 51091.
     pub fn new(pattern: &str, flags: &str) -> Result<Self> {
         let source = Regex::new(pattern, flags)?;
-        ensure!(pattern.len() <= MAX_PATTERN_SIZE, 2, "Regular expression is too long");
+        ensure!(
+            pattern.len() <= MAX_PATTERN_SIZE,
+            51091,
+            "Regular expression is invalid: pattern string is longer than the limit set by the application"
+        );
         let mut options = RegexBuilder::new();
         options.utf(true);
         for flag in flags.chars() {

@@ -242,11 +242,12 @@ impl Push {
         };
         let kept = self.slice.map_or(usize::MAX, |count| count.unsigned_abs() as usize);
         let dropped = (length + self.each.len()).saturating_sub(kept);
-        if (at > length || self.each.is_empty()) && dropped == 0 && self.sort.is_empty() {
+        let sorts = !self.sort.is_empty() && length + self.each.len() > 0;
+        if (at > length || self.each.is_empty()) && dropped == 0 && !sorts {
             return append(array, self.each.clone());
         }
         items.splice(at.min(length)..at.min(length), self.each.iter().map(Value::as_ref));
-        if !self.sort.is_empty() {
+        if sorts {
             items.sort_by(|a, b| self.order(*a, *b, collation));
         }
         let skipped = if self.slice.is_some_and(|count| count < 0) { dropped } else { 0 };
