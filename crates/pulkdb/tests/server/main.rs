@@ -1,0 +1,3 @@
+//! Tests of the running server.
+
+mod planner;
