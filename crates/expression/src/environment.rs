@@ -103,7 +103,7 @@ impl Environment {
             ensure!(
                 !needs.reads_document(),
                 4890500,
-                "Command let Expression tried to access a field, but this is not allowed because Command let \
+                "Command let Expression tried to access a field, but this is not allowed becauseCommand let \
                  Expressions run before the query examines any documents."
             );
             self = self.define(name, expression.evaluate(&Row::default(), cx)?);

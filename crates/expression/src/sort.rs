@@ -74,7 +74,7 @@ impl SortPattern {
                 ensure!(
                     pattern.keys.iter().all(|key| key.source != source),
                     7472500,
-                    "$sort key cannot contain duplicates, duplicate: '{name}'"
+                    "$sort key must not contain duplicate keys (duplicate: '{name}')"
                 );
                 SortKey { source, descending: direction < 0 }
             };

@@ -139,10 +139,9 @@ fn check_seed(client: &mut Client, seed: u64) {
     }
     for _ in 0..40 {
         let sort = generator.rng.bool().then(|| generator.pattern(&paths));
-        let projection =
-            (generator.rng.u32(..3) == 0)
-                .then(|| doc! { (generator.pick(&paths)): 1 })
-                .map(|kept| if kept.contains("_id") { kept } else { kept.with("_id", 0) });
+        let projection = (generator.rng.u32(..3) == 0)
+            .then(|| doc! { (generator.pick(&paths)): 1 })
+            .map(|kept| if kept.contains("_id") { kept } else { kept.with("_id", 0) });
         let options = doc! {
             "filter": generator.filter(&paths, 2),
             "sort": sort,
