@@ -206,6 +206,7 @@ impl<'a> Find<'a> {
             hint: parsed.hint.as_ref(),
             limit: self.rows_read(),
             between: (!self.min.is_empty() || !self.max.is_empty()).then_some((&self.min, &self.max)),
+            with_scores: needs.reads_any_meta(),
             with_keys: matches!(self.wanted, Wanted::IndexKeys) || needs.reads_meta(Meta::IndexKey),
             ..Query::new(&parsed.filter)
         };

@@ -15,12 +15,20 @@ impl Txn {
             fields: request.fields.clone(),
             hint: request.hint.as_ref(),
             limit: request.limit,
+            near: request.near.as_ref(),
+            with_scores: request.with_scores,
             ..Query::new(&request.filter)
         };
         if let Some(sort) = &request.sort {
             query = query.sorted_by(sort);
         }
-        Plan::new(self, self.collection(&request.namespace)?, query)
+        let (namespace, collection) = (&request.namespace, self.collection(&request.namespace)?);
+        ensure!(
+            collection.is_some() || request.near.is_none(),
+            Code::NamespaceNotFound,
+            "$geoNear needs a collection to run, but {namespace} does not exist"
+        );
+        Plan::new(self, collection, query)
     }
 }
 

@@ -23,7 +23,9 @@ mod update;
 
 pub use pipeline::{ParseContext, Pipeline};
 pub use sorter::Sort;
-pub use source::{Cursor, Flow, JoinIndex, Progress, Run, Scan, ScanRequest, Sink, Source, View};
+pub use source::{
+    Cursor, Flow, JoinIndex, NearRequest, Progress, Run, Scan, ScanRequest, Sink, Source, View,
+};
 pub use spill::Memory;
 pub use stage::{Operation, Stage, StageKind, Trait};
 pub use stages::stage_names;

@@ -13,7 +13,7 @@ use pulkdb_query::{Filter, Node};
 use pulkdb_value::{Meta, Path, Result};
 
 use crate::edit::Carried;
-use crate::stages::{Limit, Match, Skip, SortStage, Unwind};
+use crate::stages::{GeoNear, Limit, Match, Skip, SortStage, Unwind};
 use crate::{Cursor, Pipeline, Run, ScanRequest, Stage, cursors};
 
 /// Past this, looking a name up costs more than copying its field.
@@ -35,11 +35,19 @@ impl Plan {
         if pipeline.generates() {
             return Self { scan: None, stages };
         }
-        let filter = match stages.first().and_then(Stage::get::<Match>) {
+        let mut filter = match stages.first().and_then(Stage::get::<Match>) {
             Some(Match(filter)) if !filter_needs(filter).reads_any_meta() => Some(filter.clone()),
             _ => None,
         };
         stages.drain(..usize::from(filter.is_some()));
+        let mut near = None;
+        if let Some(search) =
+            stages.first().and_then(Stage::get::<GeoNear>).filter(|search| search.request.is_some())
+        {
+            (filter, near) = (Some(search.filter.clone()), search.request.clone());
+            stages.remove(0);
+        }
+        let reads_meta = |stage: &Stage| stage.needs().is_none_or(|needs| needs.reads_any_meta());
         let sort = stages.first().and_then(Stage::get::<SortStage>).filter(|sort| sort.suits_index());
         let scan = ScanRequest {
             namespace: pipeline.namespace().clone(),
@@ -47,6 +55,8 @@ impl Plan {
             sort: sort.map(|sort| sort.sort.pattern.clone()),
             fields: needed(&stages).0.map(|fields| fields.into_iter().collect()),
             hint: pipeline.hint.clone(),
+            with_scores: near.is_some() || stages.iter().any(reads_meta),
+            near,
             limit: sort.map_or_else(|| rows_wanted(&stages), |sort| sort.sort.limit),
             environment: pipeline.context.environment.clone(),
         };

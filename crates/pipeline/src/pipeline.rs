@@ -171,7 +171,7 @@ impl Pipeline {
         for (at, written) in self.written.iter().enumerate() {
             let (kind, name) = (written.kind, written.reported_name());
             if at > 0 {
-                stages::check_not_first(written)?;
+                stages::check_not_first(written, &self.written[..at])?;
                 ensure!(
                     !kind.has(Trait::Generates),
                     40602,

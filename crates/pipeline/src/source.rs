@@ -2,9 +2,11 @@
 
 use std::any::Any;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pulkdb_expression::{Environment, SortPattern};
 use pulkdb_query::Filter;
+use pulkdb_search::geo::NearQuery;
 use pulkdb_value::{Array, Collation, Context, Namespace, Path, Result, Row, Value};
 
 /// A sink's answer to a row.
@@ -79,7 +81,18 @@ pub struct ScanRequest {
     pub hint: Option<Value>,
     /// The most rows that will be read, provided that they come in the order of `sort`.
     pub limit: Option<u64>,
+    /// Asks for the rows in order of distance.
+    pub near: Option<NearRequest>,
+    /// Whether the reader looks at text scores or distances.
+    pub with_scores: bool,
     pub environment: Environment,
+}
+
+#[derive(Clone)]
+pub struct NearRequest {
+    /// `None` for the field of the collection's only geospatial index.
+    pub key: Option<Path>,
+    pub query: Arc<NearQuery>,
 }
 
 /// The rows that pass a [`ScanRequest`]'s filter.

@@ -3,7 +3,7 @@
 use pulkdb_value::{Context, Document, Result, key};
 use smallvec::SmallVec;
 
-use super::{ArrayDepths, Index, keys};
+use super::{ArrayDepths, Index, Kind, geo};
 use crate::records::record_key;
 
 type Arrays = SmallVec<[ArrayDepths; 4]>;
@@ -71,13 +71,15 @@ impl Entries {
         }
         let first = self.spans.len();
         let mut arrays = Arrays::from_elem(ArrayDepths::default(), index.fields.len());
-        keys::visit(index, document, &mut arrays, &mut |values| {
-            if index.sparse && values.iter().all(|value| value.is_missing()) {
-                return;
+        index.visit_keys(document, &mut arrays, &mut |values, point| {
+            let fields = |out: &mut Vec<u8>| index.encode_fields(values, out);
+            if let Some(point) = point {
+                return self.push(slot, index, record, fields, geo::encode_point(point));
             }
-            let typed = !values.iter().all(|&value| key::is_decodable(value));
+            let typed =
+                matches!(index.kind, Kind::Ordered) && !values.iter().all(|&value| key::is_decodable(value));
             let types = values.iter().filter(|_| typed).map(|value| value.kind() as u8);
-            self.push(slot, index, record, |out| index.encode_fields(values, out), types);
+            self.push(slot, index, record, fields, types);
         })?;
         if self.spans.len() > first + 1 {
             let mut added = self.spans.split_off(first);

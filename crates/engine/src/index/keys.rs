@@ -6,7 +6,7 @@
 use pulkdb_value::{ArrayRef, Code, Document, Path, Result, ValueRef, bail, ensure};
 use smallvec::SmallVec;
 
-use super::{ArrayDepths, Index};
+use super::{ArrayDepths, Field};
 
 /// How far one field has got: the value reached after so many parts of its path.
 #[derive(Clone, Copy)]
@@ -20,24 +20,24 @@ struct Step<'a> {
 type Steps<'a> = SmallVec<[Step<'a>; 4]>;
 
 /// Calls `emit` with each combination of values, and notes in `arrays` where arrays were met.
-pub(super) fn visit(
-    index: &Index,
-    document: &Document,
+pub(super) fn visit<'a>(
+    fields: &[Field],
+    document: &'a Document,
     arrays: &mut [ArrayDepths],
-    emit: &mut dyn FnMut(&[ValueRef]),
+    emit: &mut dyn FnMut(&[ValueRef<'a>]),
 ) -> Result<()> {
     let start = Step { value: ValueRef::Document(document.as_ref()), depth: 0, settled: false };
-    expand(index, SmallVec::from_elem(start, index.fields.len()), arrays, emit)
+    expand(fields, SmallVec::from_elem(start, fields.len()), arrays, emit)
 }
 
-fn expand(
-    index: &Index,
-    mut steps: Steps,
+fn expand<'a>(
+    fields: &[Field],
+    mut steps: Steps<'a>,
     arrays: &mut [ArrayDepths],
-    emit: &mut dyn FnMut(&[ValueRef]),
+    emit: &mut dyn FnMut(&[ValueRef<'a>]),
 ) -> Result<()> {
     let mut shared: Option<(ArrayRef, &str)> = None;
-    for (at, (step, field)) in steps.iter_mut().zip(&index.fields).enumerate() {
+    for (at, (step, field)) in steps.iter_mut().zip(fields).enumerate() {
         let mut note = |depth| arrays.get_mut(at).into_iter().for_each(|seen| seen.insert(depth));
         let Some(array) = advance(step, &field.path, &mut note)? else { continue };
         let name = field.path.part(step.depth - 1);
@@ -58,12 +58,12 @@ fn expand(
     // An empty array is indexed as undefined.
     for element in array.iter().chain(array.is_empty().then_some(ValueRef::Undefined)) {
         let mut inner = steps.clone();
-        for (step, field) in inner.iter_mut().zip(&index.fields).filter(|(step, _)| !step.settled) {
+        for (step, field) in inner.iter_mut().zip(fields).filter(|(step, _)| !step.settled) {
             let ended = step.depth == field.path.depth();
             step.settled = ended || element.as_document().is_none();
             step.value = if step.settled && !ended { ValueRef::Missing } else { element };
         }
-        expand(index, inner, arrays, emit)?;
+        expand(fields, inner, arrays, emit)?;
     }
     Ok(())
 }

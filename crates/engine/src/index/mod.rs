@@ -6,18 +6,27 @@
 
 mod build;
 mod entries;
+mod geo;
+mod hashed;
 mod keys;
+mod kind;
 mod spec;
+mod text;
+mod wildcard;
 
 use pulkdb_query::Filter;
 use pulkdb_storage::Space;
 use pulkdb_value::{
     Array, Code, Collation, Document, Error, Namespace, Path, Result, Str, Value, arguments, display, doc,
-    error, key,
+    error,
 };
 
 pub use build::{Created, create_indexes};
 pub(crate) use entries::Entries;
+pub(crate) use geo::{decode_point, for_each_location, off_grid};
+pub(crate) use hashed::hash;
+pub use kind::{Kind, Role};
+pub(crate) use wildcard::{Marker, Wildcard};
 
 use crate::collection::collation_of;
 use crate::records::record_id;
@@ -28,6 +37,7 @@ pub struct Index {
     pub spec: Document,
     pub name: Str,
     pub pattern: Document,
+    pub kind: Kind,
     pub fields: Vec<Field>,
     pub unique: bool,
     pub sparse: bool,
@@ -43,6 +53,7 @@ pub struct Index {
 pub struct Field {
     pub path: Path,
     pub descending: bool,
+    pub role: Role,
     /// Where along the path some document has held an array.
     pub arrays: ArrayDepths,
 }
@@ -76,13 +87,16 @@ impl Index {
         let field = |(name, direction): (&str, Value)| Field {
             path: Path::new(name),
             descending: direction.as_f64().is_some_and(|direction| direction < 0.0),
+            role: Role::Value,
             arrays: ArrayDepths::default(),
         };
+        let mut fields = pattern.iter().map(field).collect();
         let name = Str::from(spec.get_ref("name").as_str().unwrap_or_default());
         let collation = collation_of(&spec)?;
         let partial = spec.get("partialFilterExpression").into_document();
         Ok(Self {
-            fields: pattern.iter().map(field).collect(),
+            kind: Kind::of(&spec, &pattern, &mut fields)?,
+            fields,
             unique: name == "_id_" || spec.get_ref("unique").is_truthy(),
             sparse: spec.get_ref("sparse").is_truthy(),
             hidden: spec.get_ref("hidden").is_truthy(),
@@ -132,7 +146,7 @@ impl Index {
     /// Whether two versions of a document surely have the same entries.
     pub(crate) fn is_unaffected(&self, old: &Document, new: &Document) -> bool {
         let same = |field: &Field| old.get_ref(field.path.part(0)) == new.get_ref(field.path.part(0));
-        self.partial.is_none() && self.fields.iter().all(same)
+        self.partial.is_none() && self.fields.iter().all(same) && !self.kind.differs_elsewhere(old, new)
     }
 
     /// Splits an entry into its key fields, its record id and its fields' types.
@@ -146,21 +160,44 @@ impl Index {
     /// The values in `document` that gave the entry with these key fields, named as in the pattern.
     pub(crate) fn key_document(&self, document: &Document, fields: &[u8]) -> Document {
         let mut found = Document::new();
-        _ = keys::visit(self, document, &mut [], &mut |values| {
-            let mut encoded = Vec::new();
-            self.encode_fields(values, &mut encoded);
-            if encoded == fields {
-                let values = values.iter().map(|value| value.to_value().or_null());
-                found = self.pattern.names().zip(values).collect();
-            }
-        });
+        _ = self.visit_keys(
+            document,
+            &mut vec![ArrayDepths::default(); self.fields.len()],
+            &mut |values, _| {
+                let mut encoded = Vec::new();
+                self.encode_fields(values, &mut encoded);
+                if encoded == fields {
+                    let values = values.iter().map(|value| value.to_value().or_null());
+                    found = self.pattern.names().zip(values).collect();
+                }
+            },
+        );
         found
     }
 
-    fn encode_fields(&self, values: &[pulkdb_value::ValueRef], out: &mut Vec<u8>) {
+    /// Calls `emit` for each entry of the document, and notes in `arrays` where each field met arrays.
+    fn visit_keys(&self, document: &Document, arrays: &mut [ArrayDepths], emit: kind::Emit) -> Result<()> {
+        match &self.kind {
+            Kind::Ordered => keys::visit(&self.fields, document, arrays, &mut |values| {
+                if !(self.sparse && values.iter().all(|value| value.is_missing())) {
+                    emit(values, None);
+                }
+            }),
+            Kind::Hashed => hashed::visit(self, document, emit),
+            Kind::Geo { version } => geo::visit(self, *version, document, arrays, emit),
+            Kind::Text(fields) => text::visit(self, fields, document, arrays, emit),
+            Kind::Wildcard(wildcard) => wildcard.visit(self, document, arrays, emit),
+        }
+    }
+
+    /// The place of a text index's term, or of a wildcard index's path.
+    pub(crate) fn derived_field(&self) -> usize {
+        self.fields.iter().take_while(|field| !matches!(field.role, Role::Derived)).count()
+    }
+
+    pub(crate) fn encode_fields(&self, values: &[pulkdb_value::ValueRef], out: &mut Vec<u8>) {
         for (field, &value) in self.fields.iter().zip(values) {
-            let value = if value.is_missing() { pulkdb_value::ValueRef::Null } else { value };
-            key::encode_directed(value, field.descending, self.collation.as_ref(), out);
+            field.encode(value, self.collation.as_ref(), out);
         }
     }
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use pulkdb_expression::Environment;
 use pulkdb_query::{Features, Filter, Node, Predicate};
 use pulkdb_value::{
-    Code, Collation, Document, DocumentBuilder, Result, Type, Value, bail, compare_documents, ensure, equal,
+    Code, Collation, Document, DocumentBuilder, Error, Result, Type, Value, bail, compare_documents, ensure,
+    equal,
 };
 
+use super::{kind, wildcard};
 use crate::{Collection, Index};
 
 const MAX_FIELDS: usize = 32;
@@ -27,6 +29,20 @@ const OPTIONS: &[(&str, Check)] = &[
     ("collation", |name, value| check_type(name, value, Type::Document)),
     ("storageEngine", |name, value| check_type(name, value, Type::Document)),
     ("ns", |_, _| Ok(())),
+    ("weights", |name, value| {
+        value.as_str().map_or_else(|| check_type(name, value, Type::Document), |_| Ok(()))
+    }),
+    ("default_language", |name, value| check_type(name, value, Type::String)),
+    ("language_override", |name, value| check_type(name, value, Type::String)),
+    ("textIndexVersion", check_number),
+    ("2dsphereIndexVersion", check_number),
+    ("coarsestIndexedLevel", check_number),
+    ("finestIndexedLevel", check_number),
+    ("bits", check_number),
+    ("min", check_number),
+    ("max", check_number),
+    ("bucketSize", check_number),
+    ("wildcardProjection", wildcard::check_projection_type),
 ];
 
 /// The specification as it is stored. It inherits the collection's collation unless it names one.
@@ -44,6 +60,10 @@ pub fn normalize(spec: &Document, collection: &Collection) -> Result<Document> {
     check_partial(spec, &collation)
         .map_err(|fault| fault.context(format_args!("Error in specification {completed}")))?;
 
+    let shown = completed.with("collation", collation.as_ref().map(Collation::to_document));
+    let in_spec = |fault: Error| fault.context(format_args!("Error in specification {shown}"));
+    kind::check_collation(spec, collation.as_ref()).map_err(in_spec)?;
+
     let mut stored = DocumentBuilder::new();
     stored
         .push("v", completed.get_ref("v").as_exact_i32())
@@ -56,7 +76,7 @@ pub fn normalize(spec: &Document, collection: &Collection) -> Result<Document> {
         };
     }
     stored.push("collation", collation.as_ref().map(Collation::to_document));
-    Ok(stored.finish())
+    kind::complete(&stored.finish()).map_err(in_spec)
 }
 
 fn check(spec: &Document) -> Result<()> {
@@ -76,7 +96,9 @@ fn check(spec: &Document) -> Result<()> {
             "The '{name}' field is a required property of an index specification"
         );
     }
-    check_pattern(&spec.get("key").into_document().unwrap_or_default())?;
+    let pattern = spec.get("key").into_document().unwrap_or_default();
+    check_pattern(&pattern)?;
+    wildcard::check_paths(spec, &pattern)?;
     let name = spec.get_ref("name").as_str().unwrap_or_default();
     ensure!(!name.is_empty(), Code::CannotCreateIndex, "index name cannot be empty");
     ensure!(!name.contains('\0'), Code::CannotCreateIndex, "index name cannot contain NUL bytes");
@@ -109,13 +131,18 @@ fn check_flag(name: &str, value: &Value) -> Result<()> {
     Ok(())
 }
 
-fn check_version(name: &str, value: &Value) -> Result<()> {
+fn check_number(name: &str, value: &Value) -> Result<()> {
     ensure!(
         value.is_number(),
         Code::TypeMismatch,
         "The field '{name}' must be a number, but got {}",
         value.kind()
     );
+    Ok(())
+}
+
+fn check_version(name: &str, value: &Value) -> Result<()> {
+    check_number(name, value)?;
     ensure!(
         matches!(value.as_exact_i64(), Some(1 | 2)),
         Code::CannotCreateIndex,
@@ -128,9 +155,11 @@ fn check_pattern(pattern: &Document) -> Result<()> {
     const CODE: Code = Code::CannotCreateIndex;
     ensure!(!pattern.is_empty(), CODE, "Index keys cannot be empty.");
     ensure!(pattern.len() <= MAX_FIELDS, 13103, "too many compound keys");
+    kind::check_plugins(pattern)?;
     for (at, (path, direction)) in pattern.iter().enumerate() {
         match direction {
-            Value::String(plugin) => bail!(CODE, "Unknown index plugin '{plugin}'"),
+            Value::String(_) => {}
+            _ if path == "_fts" => bail!(CODE, "Index key contains an illegal field name: '_fts'"),
             _ if direction.is_nan() => bail!(CODE, "Values in the index key pattern cannot be NaN."),
             _ if direction.is_number() => {
                 ensure!(direction.is_truthy(), CODE, "Values in the index key pattern cannot be 0.")
@@ -147,7 +176,7 @@ fn check_pattern(pattern: &Document) -> Result<()> {
             "The field '{path}' appears multiple times in the index key pattern"
         );
         ensure!(!path.is_empty(), CODE, "Index keys cannot be an empty field.");
-        for (depth, part) in path.split('.').enumerate() {
+        for (depth, part) in kind::named_parts(pattern, path).enumerate() {
             ensure!(!part.is_empty(), CODE, "Index keys cannot contain an empty field.");
             let is_reference = depth > 0 && matches!(part, "$ref" | "$id" | "$db");
             ensure!(
@@ -203,10 +232,20 @@ pub(super) fn find_same<'a>(spec: &Document, collection: &'a Collection) -> Resu
         same_keys(index)
             && (index.unique, index.sparse) == (wanted.unique, wanted.sparse)
             && equal(filter_of(index), filter_of(&wanted), None)
+            && index.kind.holds_same_paths(&wanted.kind)
     };
     let same_options = |index: &Index| {
-        let ignored =
-            ["v", "key", "name", "background", "unique", "sparse", "partialFilterExpression", "collation"];
+        let ignored = [
+            "v",
+            "key",
+            "name",
+            "background",
+            "unique",
+            "sparse",
+            "partialFilterExpression",
+            "collation",
+            "wildcardProjection",
+        ];
         let mut names = spec.names().chain(index.spec.names()).filter(|name| !ignored.contains(name));
         names.all(|name| equal(spec.get_ref(name), index.spec.get_ref(name), None))
     };
@@ -243,6 +282,6 @@ pub(super) fn find_same<'a>(spec: &Document, collection: &'a Collection) -> Resu
             "An equivalent index already exists with a different name and options. Requested index: {spec}, existing index: {}",
             index.spec
         ),
-        None => Ok(None),
+        None => kind::check_single_text_index(&wanted, collection).map(|()| None),
     }
 }

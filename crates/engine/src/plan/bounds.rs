@@ -1,10 +1,11 @@
 //! From predicates to the index values that can satisfy them.
 
 use pulkdb_query::{Comparison, Node, Predicate, TypeSet};
+use pulkdb_search::geo::members;
 use pulkdb_value::{Array, Binary, Collation, Document, ObjectId, Path, Pattern, Str, Type, Value};
 
 use super::intervals::{Cut, Interval, Intervals};
-use crate::index::Field;
+use crate::index::{Field, Role, hash};
 
 /// Every matching document has an entry within `intervals`.
 pub struct Bounds {
@@ -98,13 +99,55 @@ impl FieldBounds<'_> {
 
     fn of_negation(&self, predicate: &Predicate) -> Option<Bounds> {
         if matches!(predicate, Predicate::Exists) {
-            return Some(Bounds::new(Interval::point(Value::Null, None).into(), false));
+            return self
+                .of_predicate(&Predicate::Compare(Comparison::Eq, Value::Null))
+                .map(|null| Bounds { exact: false, ..null });
         }
-        let positive = self.of_predicate(predicate).filter(|bounds| bounds.exact)?;
+        let positive = self
+            .of_predicate(predicate)
+            .filter(|bounds| bounds.exact && matches!(self.field.role, Role::Value))?;
         Some(Bounds::new(positive.intervals.complement(), self.field.arrays.is_empty()))
     }
 
     pub fn of_predicate(&self, predicate: &Predicate) -> Option<Bounds> {
+        match (self.field.role, predicate) {
+            (Role::Value, _) => self.of_values(predicate),
+            (Role::Leaf, _) => self.of_leaves(predicate),
+            (Role::Hash, _) => self.of_hashes(operands(predicate)?),
+            (Role::Cell(surface), Predicate::Geo(query)) if query.suits(surface) => Some(Bounds {
+                intervals: Intervals::of_cells(&query.covering(surface), self.field),
+                exact: false,
+                present: true,
+            }),
+            (Role::Cell(_) | Role::Derived, _) => None,
+        }
+    }
+
+    /// A wildcard index has no entries for missing fields, and none for whole documents or arrays.
+    fn of_leaves(&self, predicate: &Predicate) -> Option<Bounds> {
+        let operands = match predicate {
+            Predicate::Compare(_, operand) => std::slice::from_ref(operand),
+            Predicate::In(set) => set.values(),
+            Predicate::ExprCompare(..) => return None,
+            _ => &[],
+        };
+        let nested = || operands.iter().filter_map(|operand| members(operand.as_ref()));
+        let bounds = self
+            .of_values(predicate)
+            .filter(|bounds| bounds.present && nested().all(|inner| inner.is_empty()))?;
+        Some(Bounds { exact: bounds.exact && nested().next().is_none(), ..bounds })
+    }
+
+    fn of_hashes(&self, values: &[Value]) -> Option<Bounds> {
+        let point = |value: &Value| {
+            let bits = hash(value.as_ref(), self.index_collation);
+            (self.orders(value) && value.as_array().is_none()).then(|| Interval::of_bits(bits..=bits))
+        };
+        let intervals = Intervals::union(values.iter().map(point).collect::<Option<_>>()?);
+        Some(Bounds { intervals, exact: false, present: !values.iter().any(Value::is_nullish) })
+    }
+
+    fn of_values(&self, predicate: &Predicate) -> Option<Bounds> {
         match predicate {
             Predicate::Compare(Comparison::Eq, value) => self.of_members(std::slice::from_ref(value), &[]),
             Predicate::Compare(comparison, value) => self.of_range(*comparison, value),
@@ -197,11 +240,20 @@ impl FieldBounds<'_> {
     }
 }
 
+/// The values that a predicate asks for, if it only tests equality.
+fn operands(predicate: &Predicate) -> Option<&[Value]> {
+    match predicate {
+        Predicate::Compare(Comparison::Eq, value) => Some(std::slice::from_ref(value)),
+        Predicate::In(set) if set.patterns().is_empty() => Some(set.values()),
+        _ => None,
+    }
+}
+
 fn is_positional(path: &Path) -> bool {
     path.parts().skip(1).any(|part| part.starts_with(|first: char| first.is_ascii_digit()))
 }
 
-fn starting_with(prefix: &str) -> Interval {
+pub fn starting_with(prefix: &str) -> Interval {
     let mut next = prefix.as_bytes().to_vec();
     // UTF-8 has no 0xFF, so the last byte can always be raised.
     let high = match next.last_mut() {

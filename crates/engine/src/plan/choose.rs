@@ -4,13 +4,15 @@
 //! counted, further and further, until one of them runs out. There are no statistics to go stale.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use pulkdb_query::Node;
 use pulkdb_storage::Direction;
-use pulkdb_value::Result;
+use pulkdb_value::{Code, Result, ensure};
 
 use super::{AccessPath, IndexPlan, Query};
-use crate::{Collection, Txn};
+use crate::index::Kind;
+use crate::{Collection, Index, Txn};
 
 const COUNT_LIMITS: [usize; 3] = [32, 512, 8192];
 /// How many more entries a plan may read and still win, if it needs no sort.
@@ -28,6 +30,15 @@ impl Chooser<'_> {
     pub fn rank(&self, conjuncts: &[&Node], depth: usize) -> Result<Vec<AccessPath>> {
         let mut paths = Vec::new();
         for index in self.collection.ready_indexes().filter(|index| !index.hidden) {
+            match &index.kind {
+                Kind::Text(_) => continue,
+                Kind::Wildcard(wildcard) => {
+                    let plans = self.wildcard_plans(index, wildcard, conjuncts)?;
+                    paths.extend(plans.into_iter().filter(IndexPlan::is_bounded).map(AccessPath::Index));
+                    continue;
+                }
+                Kind::Ordered | Kind::Hashed | Kind::Geo { .. } => {}
+            }
             let leading = &index.fields[0].path;
             let orders = depth == 0 && self.query.sort.iter().flatten().any(|(path, _)| path == leading);
             let lists = conjuncts.is_empty() && self.query.distinct == Some(leading) && !index.is_multikey();
@@ -62,6 +73,17 @@ impl Chooser<'_> {
             paths[..=best].rotate_right(1);
         }
         Ok(paths)
+    }
+
+    /// The best use of the index that a hint names.
+    pub fn hinted(&self, index: &Arc<Index>, conjuncts: &[&Node]) -> Result<AccessPath> {
+        let Kind::Wildcard(wildcard) = &index.kind else {
+            return Ok(self.merged(IndexPlan::new(index, conjuncts, self.query)));
+        };
+        let mut paths: Vec<_> =
+            self.wildcard_plans(index, wildcard, conjuncts)?.into_iter().map(AccessPath::Index).collect();
+        ensure!(!paths.is_empty(), Code::NoQueryExecutionPlans, "No query solutions");
+        Ok(paths.swap_remove(self.race(&paths)?))
     }
 
     /// The plan itself, or its parts merged if that saves a sort.

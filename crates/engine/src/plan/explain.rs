@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use pulkdb_query::Node;
+use pulkdb_query::{Filter, Node};
+use pulkdb_search::geo::Surface;
 use pulkdb_storage::Direction;
 use pulkdb_value::{Array, Document, DocumentBuilder, Namespace, array, doc};
 
-use super::{AccessPath, IndexPlan, Intervals, Plan};
+use super::{AccessPath, IndexPlan, Intervals, Plan, TextPlan};
 use crate::Examined;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,7 +100,9 @@ impl Plan<'_> {
         namespace: &Namespace,
         finish: &dyn Fn(PlanStage, bool) -> PlanStage,
     ) -> Document {
-        let render = |path: &AccessPath| finish(self.describe(path), path.is_sorted()).render(None, None);
+        let render = |path: &AccessPath| {
+            finish(self.describe(path), path.is_sorted() || self.is_sorted_by(path)).render(None, None)
+        };
         doc! {
             "namespace": namespace,
             "parsedQuery": self.query.filter.to_document(),
@@ -134,6 +137,15 @@ impl Plan<'_> {
                     stage.then("FETCH", doc! { "filter": late })
                 }
             }
+            AccessPath::Text(plan) => text_stages(plan),
+            AccessPath::Near(plan) => {
+                let index = &plan.scan.index;
+                let name =
+                    if matches!(plan.surface, Surface::Sphere) { "GEO_NEAR_2DSPHERE" } else { "GEO_NEAR_2D" };
+                let details =
+                    doc! { "keyPattern": index.pattern, "indexName": index.name, "indexVersion": 2 };
+                filtered(PlanStage::leaf(name, details), &plan.scan, &plan.filter)
+            }
             AccessPath::Union { scans, merged } => {
                 let inputs = scans.iter().map(|scan| index_stage("IXSCAN", scan, None)).collect();
                 let union =
@@ -143,6 +155,32 @@ impl Plan<'_> {
             }
         }
     }
+}
+
+fn text_stages(plan: &TextPlan) -> PlanStage {
+    let index = &plan.scan.index;
+    let mut inputs: Vec<_> = plan.term_scans().map(|scan| index_stage("IXSCAN", &scan, None)).collect();
+    let terms = match (inputs.len(), plan.scored) {
+        (0, _) => PlanStage::leaf("EOF", doc! {}).then("FETCH", doc! {}),
+        (_, true) => PlanStage { name: "TEXT_OR", details: doc! {}, inputs },
+        (1, false) => inputs.remove(0).then("FETCH", doc! {}),
+        (_, false) => PlanStage { name: "OR", details: doc! {}, inputs }.then("FETCH", doc! {}),
+    };
+    let details = doc! {
+        "indexPrefix": plan.prefix(),
+        "indexName": index.name,
+        "parsedTextQuery": plan.text.to_document(),
+        "textIndexVersion": index.spec.get("textIndexVersion"),
+    };
+    let found = filtered(terms.then("TEXT_MATCH", details), &plan.scan, &plan.filter);
+    let Some((filter, scans)) = &plan.otherwise else { return found };
+    let others = scans.iter().map(|scan| filtered(index_stage("IXSCAN", scan, None), scan, filter));
+    PlanStage { name: "OR", details: doc! {}, inputs: std::iter::once(found).chain(others).collect() }
+}
+
+/// Adds the check of what the scan's bounds leave open.
+fn filtered(stage: PlanStage, scan: &IndexPlan, filter: &Filter) -> PlanStage {
+    if scan.exact { stage } else { stage.then("FETCH", doc! { "filter": filter.to_document() }) }
 }
 
 fn direction_name(direction: Direction) -> &'static str {

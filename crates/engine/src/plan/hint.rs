@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pulkdb_storage::Direction;
-use pulkdb_value::{Code, Document, Result, Value, bail, compare_documents, ensure, error, key};
+use pulkdb_value::{Code, Document, Result, Value, bail, compare_documents, ensure, error};
 
 use super::index_plan::KeySpan;
 use crate::{Collection, Index};
@@ -64,7 +64,7 @@ pub fn span(index: &Index, min: &Document, max: &Document) -> Result<KeySpan> {
         );
         let mut bytes = Vec::new();
         for ((_, value), field) in bound.iter().zip(&index.fields) {
-            key::encode_directed(value, field.descending, index.collation.as_ref(), &mut bytes);
+            field.encode(value.as_ref(), index.collation.as_ref(), &mut bytes);
         }
         Ok(bytes)
     };

@@ -4,7 +4,7 @@ use pulkdb_query::{Node, Predicate};
 use pulkdb_value::{Collation, Path, Type};
 
 use super::bounds::{Bounds, FieldBounds, of_type};
-use crate::index::{ArrayDepths, Field};
+use crate::index::{ArrayDepths, Field, Role};
 
 pub struct Implication<'a> {
     pub index_collation: Option<&'a Collation>,
@@ -78,7 +78,12 @@ impl Implication<'_> {
         predicate: &Predicate,
         query_collation: Option<&Collation>,
     ) -> Option<Bounds> {
-        let field = Field { path: path.clone(), descending: false, arrays: ArrayDepths::default() };
+        let field = Field {
+            path: path.clone(),
+            descending: false,
+            role: Role::Value,
+            arrays: ArrayDepths::default(),
+        };
         FieldBounds { field: &field, index_collation: self.index_collation, query_collation }
             .of_predicate(predicate)
     }

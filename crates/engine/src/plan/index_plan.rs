@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pulkdb_query::{Node, Predicate};
+use pulkdb_search::geo::GeoQuery;
 use pulkdb_storage::Direction;
 use pulkdb_value::Path;
 
@@ -11,7 +12,7 @@ use super::bounds::{FieldBounds, Leaf};
 use super::implication::Implication;
 use super::intervals::Intervals;
 use crate::Index;
-use crate::index::Field;
+use crate::index::{Field, Kind, Role};
 
 /// The most ranges that the points of several fields are multiplied into.
 const MAX_RANGES: usize = 10_000;
@@ -28,6 +29,8 @@ pub struct IndexPlan {
     pub bounds: Vec<Option<Intervals>>,
     /// The `min` and `max` of the query, which stand in for bounds.
     pub span: Option<KeySpan>,
+    /// What the point in a geospatial entry must match.
+    pub regions: Vec<Arc<GeoQuery>>,
     pub direction: Direction,
     /// The entries come in the order that the query asks for.
     pub sorted: bool,
@@ -42,6 +45,8 @@ impl IndexPlan {
         let mut used: Vec<(&Field, Option<(usize, usize)>)> = Vec::new();
         let mut settled = vec![false; conjuncts.len()];
         let mut present = false;
+        // A geospatial index leaves out the documents that have no location.
+        let is_geo = matches!(index.kind, Kind::Geo { .. });
         let mut bounds = Vec::with_capacity(index.fields.len());
         let mut leaves: Vec<Leaf> = Vec::new();
         let mut origins = Vec::new();
@@ -60,7 +65,7 @@ impl IndexPlan {
             found.sort_by_key(|(leaf, _)| !leaf.bounds.intervals.are_points());
             let mut wanted: Option<Intervals> = None;
             for (leaf, origin) in found {
-                present |= leaf.bounds.present;
+                present |= leaf.bounds.present && (!is_geo || matches!(field.role, Role::Cell(_)));
                 if used.iter().all(|&other| share_entry((field, leaf.element), other)) {
                     used.push((field, leaf.element));
                     settled[origin] |= leaf.bounds.exact;
@@ -72,21 +77,37 @@ impl IndexPlan {
             }
             bounds.push(wanted);
         }
-        let implication =
-            Implication { index_collation: index.collation.as_ref(), query_collation: query.collation };
-        let implied =
-            index.partial.as_ref().is_none_or(|partial| implication.holds(conjuncts, &partial.root));
+        let mut regions = Vec::new();
+        if let Some(field) = index.located_field().map(|at| &index.fields[at]) {
+            for (conjunct, settled) in conjuncts.iter().zip(&mut settled) {
+                if let Node::Field(path, Predicate::Geo(region)) = conjunct
+                    && *path == field.path
+                {
+                    regions.push(region.clone());
+                    *settled = field.arrays.is_empty();
+                }
+            }
+        }
         let mut plan = Self {
             index: index.clone(),
             bounds,
             span: None,
+            regions,
             direction: Direction::Forward,
             sorted: false,
             exact: settled.iter().all(|&settled| settled),
-            complete: implied && (present || !index.sparse),
+            complete: Self::implies_partial(index, conjuncts, query)
+                && (present || !(index.sparse || is_geo)),
         };
         plan.orient(query);
         plan
+    }
+
+    /// Whether every match passes the index's partial filter, if it has one.
+    pub fn implies_partial(index: &Index, conjuncts: &[&Node], query: &Query) -> bool {
+        let implication =
+            Implication { index_collation: index.collation.as_ref(), query_collation: query.collation };
+        index.partial.as_ref().is_none_or(|partial| implication.holds(conjuncts, &partial.root))
     }
 
     /// Sets `sorted` and `direction` from the bounds.
@@ -102,7 +123,10 @@ impl IndexPlan {
         let mut next = 0;
         let mut reversed = None;
         for (path, descending) in sort {
-            let at = index.fields.iter().position(|field| field.path == *path)?;
+            let at = index
+                .fields
+                .iter()
+                .position(|field| field.path == *path && matches!(field.role, Role::Value | Role::Leaf))?;
             if !index.fields[at].arrays.is_empty() || index.collation.as_ref() != query.collation {
                 return None;
             }
@@ -166,6 +190,15 @@ impl IndexPlan {
         &self.index.fields[..count]
     }
 
+    /// The bounds that the spans do not express, by field; empty if there are none.
+    pub fn checks(&self) -> Vec<Option<Intervals>> {
+        let ranged = self.ranged_fields().len();
+        if self.bounds[ranged..].iter().all(Option::is_none) {
+            return Vec::new();
+        }
+        std::iter::repeat_n(None, ranged).chain(self.bounds[ranged..].iter().cloned()).collect()
+    }
+
     /// The spans of entries to read, in key order. Later fields' bounds are checked entry by entry.
     pub fn spans(&self) -> Vec<KeySpan> {
         if let Some(span) = &self.span {
@@ -204,6 +237,7 @@ impl IndexPlan {
     pub fn skips_repeats(&self, query: &Query) -> bool {
         let leading = &self.index.fields[0];
         query.distinct == Some(&leading.path)
+            && matches!(leading.role, Role::Value)
             && leading.arrays.is_empty()
             && self.index.collation.as_ref() == query.collation
     }
@@ -215,6 +249,7 @@ impl IndexPlan {
             index.fields.iter().all(|other| other.path == field.path || !other.path.overlaps(&field.path))
         };
         index.collation.is_none()
+            && matches!(index.kind, Kind::Ordered)
             && index
                 .fields
                 .iter()

@@ -1,8 +1,12 @@
 //! Sets of values of one index field, as sorted disjoint intervals.
 
 use std::cmp::Ordering;
+use std::ops::RangeInclusive;
 
+use pulkdb_search::geo::CellId;
 use pulkdb_value::{Collation, Value, key};
+
+use crate::index::Field;
 
 /// A place between values: just before or just after one.
 #[derive(Clone)]
@@ -19,6 +23,10 @@ impl Cut {
 
     pub fn after(value: Value, collation: Option<&Collation>) -> Self {
         Self { after: true, ..Self::before(value, collation) }
+    }
+
+    pub fn value(&self) -> &Value {
+        &self.value
     }
 
     fn place(&self) -> (&[u8], bool) {
@@ -52,6 +60,13 @@ impl Interval {
     pub fn point(value: Value, collation: Option<&Collation>) -> Self {
         let low = Cut::before(value, collation);
         Self { high: Cut { after: true, ..low.clone() }, low }
+    }
+
+    /// A range of hashes or cells, which are longs with the keys of dates.
+    pub fn of_bits(range: RangeInclusive<i64>) -> Self {
+        let cut =
+            |bits, after| Cut { value: Value::Long(bits), key: key::to_vec(Value::Date(bits), None), after };
+        Self { low: cut(*range.start(), false), high: cut(*range.end(), true) }
     }
 
     pub fn is_point(&self) -> bool {
@@ -91,6 +106,25 @@ impl Intervals {
             joins
         });
         Self(intervals)
+    }
+
+    /// The entries of a geospatial field that can overlap the cells.
+    pub fn of_cells(cells: &[CellId], field: &Field) -> Self {
+        let mut ranges: Vec<_> = cells.iter().map(|cell| cell.descendants()).collect();
+        // Only shapes are filed under larger cells, and they make the field multikey.
+        if !field.arrays.is_empty() {
+            ranges.extend(cells.iter().flat_map(|cell| cell.ancestors()).map(|cell| cell.key()..=cell.key()));
+        }
+        ranges.sort_unstable_by_key(|range| *range.start());
+        // Between neighbours lies the number of a common ancestor, which is cheaper to read than to skip.
+        ranges.dedup_by(|next, kept| {
+            let joins = *next.start() <= kept.end().saturating_add(2);
+            if joins {
+                *kept = *kept.start()..=*kept.end().max(next.end());
+            }
+            joins
+        });
+        Self(ranges.into_iter().map(Interval::of_bits).collect())
     }
 
     pub fn as_slice(&self) -> &[Interval] {

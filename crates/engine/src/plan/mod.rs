@@ -7,20 +7,24 @@ mod hint;
 mod implication;
 mod index_plan;
 mod intervals;
+mod search;
+mod wildcard;
 
 use std::sync::Arc;
 
-use pulkdb_expression::SortPattern;
+use pulkdb_expression::{SortKey, SortPattern, SortSource};
+use pulkdb_pipeline::NearRequest;
 use pulkdb_query::{Comparison, Filter, Node, Predicate};
 use pulkdb_storage::Direction;
-use pulkdb_value::{Collation, Document, Path, Result, Value, bail, key};
+use pulkdb_value::{Collation, Document, Meta, Path, Result, Value, bail, key};
 
 use choose::Chooser;
 pub use explain::{PlanStage, Verbosity};
 use hint::Hint;
 pub use hint::natural;
 pub(crate) use index_plan::{IndexPlan, KeySpan};
-pub(crate) use intervals::Intervals;
+pub(crate) use intervals::{Interval, Intervals};
+pub(crate) use search::{NearPlan, TextPlan};
 
 use crate::{Collection, Index, Txn};
 
@@ -41,6 +45,12 @@ pub struct Query<'a> {
     pub between: Option<(&'a Document, &'a Document)>,
     /// Rows carry the index key that found them.
     pub with_keys: bool,
+    /// Rows carry their text score or their distance.
+    pub with_scores: bool,
+    /// The search of a `$geoNear` stage, which the filter narrows.
+    pub near: Option<&'a NearRequest>,
+    /// The order wanted is that of the text score.
+    pub by_score: bool,
 }
 
 impl<'a> Query<'a> {
@@ -55,6 +65,9 @@ impl<'a> Query<'a> {
             distinct: None,
             between: None,
             with_keys: false,
+            with_scores: false,
+            near: None,
+            by_score: false,
         }
     }
 
@@ -62,6 +75,10 @@ impl<'a> Query<'a> {
     pub fn sorted_by(mut self, sort: &SortPattern) -> Self {
         let keys = sort.keys.iter().map(|key| Some((key.path()?.clone(), key.descending)));
         self.sort = if sort.is_empty() { None } else { keys.collect() };
+        self.by_score = matches!(
+            sort.keys[..],
+            [SortKey { source: SortSource::Meta(Meta::TextScore), descending: true }]
+        );
         self
     }
 }
@@ -78,6 +95,8 @@ pub(crate) enum AccessPath {
         scans: Vec<IndexPlan>,
         merged: bool,
     },
+    Text(Box<TextPlan>),
+    Near(Box<NearPlan>),
 }
 
 impl AccessPath {
@@ -85,14 +104,14 @@ impl AccessPath {
         match self {
             Self::Index(scan) => std::slice::from_ref(scan),
             Self::Union { scans, .. } => scans,
-            Self::Nothing | Self::Collection(_) | Self::Id(..) => &[],
+            Self::Nothing | Self::Collection(_) | Self::Id(..) | Self::Text(_) | Self::Near(_) => &[],
         }
     }
 
     fn is_sorted(&self) -> bool {
         match self {
             Self::Nothing | Self::Id(..) => true,
-            Self::Collection(_) => false,
+            Self::Collection(_) | Self::Text(_) | Self::Near(_) => false,
             Self::Index(scan) => scan.sorted,
             Self::Union { merged, .. } => *merged,
         }
@@ -119,12 +138,22 @@ impl<'a> Plan<'a> {
 
     /// Whether the rows come in the query's sort order.
     pub fn is_sorted(&self) -> bool {
-        self.query.sort.is_some() && self.path.is_sorted()
+        self.is_sorted_by(&self.path)
+    }
+
+    fn is_sorted_by(&self, path: &AccessPath) -> bool {
+        match path {
+            AccessPath::Text(_) => self.query.by_score,
+            _ => self.query.sort.is_some() && path.is_sorted(),
+        }
     }
 }
 
 fn choose(chooser: &Chooser) -> Result<(AccessPath, Vec<AccessPath>)> {
     let Chooser { collection, query, .. } = chooser;
+    if let Some(path) = chooser.search()? {
+        return Ok((path, Vec::new()));
+    }
     let hint = query.hint.map(|hint| Hint::resolve(hint, collection)).transpose()?.flatten();
     let conjuncts = || query.filter.root.conjuncts().iter().collect::<Vec<_>>();
     let path = match (hint, query.between) {
@@ -135,7 +164,7 @@ fn choose(chooser: &Chooser) -> Result<(AccessPath, Vec<AccessPath>)> {
             AccessPath::Index(plan)
         }
         (_, Some(_)) => bail!(51173, "When using min()/max() a hint of which index to use must be specified"),
-        (Some(Hint::Index(index)), None) => chooser.merged(IndexPlan::new(&index, &conjuncts(), query)),
+        (Some(Hint::Index(index)), None) => chooser.hinted(&index, &conjuncts())?,
         (Some(Hint::Natural(direction)), None) => AccessPath::Collection(direction),
         (None, None) if matches!(query.filter.root, Node::Always(false)) => AccessPath::Nothing,
         (None, None) => match by_id(collection, query) {

@@ -4,13 +4,10 @@ use pulkdb_value::{Document, DocumentBuilder, Path, Type, Value, key};
 use smallvec::SmallVec;
 
 use crate::Index;
+use crate::plan::Intervals;
 
 /// The encoded fields of an entry, each as it would be in an ascending index.
-pub(super) fn for_each_field(
-    index: &Index,
-    mut fields: &[u8],
-    mut visit: impl FnMut(usize, &[u8]) -> bool,
-) -> bool {
+fn for_each_field(index: &Index, mut fields: &[u8], mut visit: impl FnMut(usize, &[u8]) -> bool) -> bool {
     index.fields.iter().enumerate().all(|(at, field)| {
         let (encoded, rest) = fields.split_at(key::size(fields, field.descending));
         fields = rest;
@@ -21,6 +18,20 @@ pub(super) fn for_each_field(
         key::invert(&mut ascending);
         visit(at, &ascending)
     })
+}
+
+/// Whether an entry's fields are within the bounds that its span does not express.
+#[inline]
+pub(super) fn passes(index: &Index, checks: &[Option<Intervals>], fields: &[u8]) -> bool {
+    checks.is_empty()
+        || for_each_field(index, fields, |at, field| {
+            checks[at].as_ref().is_none_or(|bounds| bounds.contains(field))
+        })
+}
+
+/// An entry's key from the field at place `at` on.
+pub(super) fn field<'a>(index: &Index, fields: &'a [u8], at: usize) -> &'a [u8] {
+    index.fields[..at].iter().fold(fields, |rest, field| &rest[key::size(rest, field.descending)..])
 }
 
 /// A document of the `wanted` fields, or `None` if the entry does not hold enough of one of them.

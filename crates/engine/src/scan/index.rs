@@ -7,11 +7,13 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_query::Filter;
+use pulkdb_search::geo::GeoQuery;
 use pulkdb_storage::Direction;
 use pulkdb_value::{Document, Meta, Path, Result, Row, key};
 use smallvec::SmallVec;
 
 use super::{Target, covered};
+use crate::index::decode_point;
 use crate::plan::{IndexPlan, Intervals, KeySpan, Query};
 use crate::{Index, Txn};
 
@@ -26,6 +28,7 @@ pub(super) struct IndexScan {
     spans: VecDeque<KeySpan>,
     /// The bounds that the spans do not express, by field.
     checks: Vec<Option<Intervals>>,
+    regions: Vec<Arc<GeoQuery>>,
     /// What the bounds leave unchecked.
     filter: Option<Filter>,
     filters_entries: bool,
@@ -62,17 +65,13 @@ impl IndexScan {
         let needs_values = filters_entries || !fetches && fields.is_some_and(|fields| !fields.is_empty());
         let rebuilt =
             needs_values.then(|| plan.index.fields.iter().map(|field| plan.provides(&field.path)).collect());
-        let (ranged, skips_repeats) = (plan.ranged_fields().len(), plan.skips_repeats(query));
-        let mut checks = plan.bounds;
-        checks[..ranged].fill(None);
-        if checks.iter().all(Option::is_none) {
-            checks.clear();
-        }
+        let (checks, skips_repeats) = (plan.checks(), plan.skips_repeats(query));
         Self {
             target,
             direction: plan.direction,
             spans: spans.into(),
             checks,
+            regions: plan.regions,
             filter: (!plan.exact).then(|| query.filter.clone()),
             filters_entries,
             fetches,
@@ -101,10 +100,7 @@ impl IndexScan {
                 run.cx.check()?;
                 examined += 1;
                 let (fields, record, types) = self.index.split(key, &value);
-                let within = |at: usize, field: &[u8]| {
-                    self.checks[at].as_ref().is_none_or(|bounds| bounds.contains(field))
-                };
-                if !self.checks.is_empty() && !covered::for_each_field(&self.index, fields, within) {
+                if !covered::passes(&self.index, &self.checks, fields) || !self.is_in_regions(types) {
                     return Ok(true);
                 }
                 let partial = match &self.rebuilt {
@@ -130,6 +126,14 @@ impl IndexScan {
             }
         }
         Ok(Some(examined))
+    }
+
+    /// Tests the point in a geospatial entry. An entry without one is left to the filter; if there is no
+    /// filter, it is newer than the plan and can be left out.
+    fn is_in_regions(&self, value: &[u8]) -> bool {
+        self.regions.iter().all(|region| {
+            decode_point(value).map_or(self.filter.is_some(), |point| region.matches_point(point))
+        })
     }
 
     /// Drops everything up to and including the entries that start with `prefix`.

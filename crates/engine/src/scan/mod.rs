@@ -4,6 +4,9 @@
 mod collection;
 mod covered;
 mod index;
+mod near;
+mod ranked;
+mod text;
 mod union;
 
 use std::sync::Arc;
@@ -34,6 +37,8 @@ impl Plan<'_> {
                 Box::new(CollectionScan::new(target, query.filter, direction))
             }
             AccessPath::Index(scan) => Box::new(IndexScan::new(target, scan, query, query.fields.as_deref())),
+            AccessPath::Text(plan) => text::open(target, *plan, query),
+            AccessPath::Near(plan) => Box::new(near::NearScan::new(target, *plan, query)),
             AccessPath::Union { scans, merged } => {
                 let scans = scans.into_iter().map(|scan| IndexScan::new(target.clone(), scan, query, None));
                 match &query.sort {

@@ -11,13 +11,18 @@ use super::index::IndexScan;
 
 /// One scan after another.
 pub(super) struct Concatenation {
-    scans: VecDeque<IndexScan>,
+    scans: VecDeque<Box<dyn Cursor>>,
     seen: HashSet<u64>,
 }
 
 impl Concatenation {
     pub fn new(scans: impl Iterator<Item = IndexScan>) -> Self {
-        Self { scans: scans.collect(), seen: HashSet::default() }
+        Self { scans: scans.map(|scan| Box::new(scan) as _).collect(), seen: HashSet::default() }
+    }
+
+    pub fn after(mut self, first: Box<dyn Cursor>) -> Self {
+        self.scans.push_front(first);
+        self
     }
 }
 

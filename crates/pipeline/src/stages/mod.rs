@@ -6,17 +6,20 @@ use pulkdb_value::{Code, Meta, Result, bail, ensure};
 use crate::pipeline::Written;
 use crate::{Pipeline, Stage, StageKind};
 
+mod geo_near;
 mod group;
 mod reshape;
 mod select;
 mod unwind;
 
+pub(crate) use geo_near::GeoNear;
 pub(crate) use group::Group;
 pub(crate) use reshape::Reshape;
 pub(crate) use select::{Limit, Match, Skip, SortStage};
 pub(crate) use unwind::Unwind;
 
-static FAMILIES: &[&[StageKind]] = &[select::STAGES, reshape::STAGES, unwind::STAGES, group::STAGES];
+static FAMILIES: &[&[StageKind]] =
+    &[select::STAGES, reshape::STAGES, unwind::STAGES, group::STAGES, geo_near::STAGES];
 
 pub(crate) fn kinds() -> impl Iterator<Item = &'static StageKind> {
     FAMILIES.iter().copied().flatten()
@@ -28,7 +31,8 @@ pub fn stage_names() -> impl Iterator<Item = &'static str> {
 }
 
 /// The complaints that some stages have, in place of the usual one, about not being first.
-pub(crate) fn check_not_first(written: &Written) -> Result<()> {
+pub(crate) fn check_not_first(written: &Written, earlier: &[Written]) -> Result<()> {
+    let is_empty_match = |stage: &Stage| stage.get().is_some_and(|Match(filter)| filter.matches_everything());
     match written.kind.name {
         "$rankFusion" | "$scoreFusion" => {
             bail!(
@@ -36,10 +40,9 @@ pub(crate) fn check_not_first(written: &Written) -> Result<()> {
                 "$rankFusion/$scoreFusion can only be the first stage of an aggregation pipeline."
             )
         }
-        "$geoNear" => bail!(
-            40603,
-            "$geoNear was not the first stage in the pipeline after optimization. Is optimization disabled or inhibited?"
-        ),
+        "$geoNear" if !earlier.iter().flat_map(|it| &it.stages).all(is_empty_match) => {
+            return Err(geo_near::misplaced());
+        }
         _ => {}
     }
     let searches = written.stages.iter().filter_map(Stage::get).any(Match::searches_text);

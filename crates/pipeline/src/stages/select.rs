@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pulkdb_expression::{Dependencies, SortPattern};
+use pulkdb_expression::{Dependencies, SortPattern, SortSource};
 use pulkdb_query::{Features, Filter, Node};
 use pulkdb_value::{Meta, Path, Result, Row, Value, arguments, bail, doc, ensure, error};
 
@@ -94,7 +94,13 @@ impl SortStage {
 
     /// Whether reading in the order of an index can take the place of this stage.
     pub fn suits_index(&self) -> bool {
-        !self.with_keys && self.sort.pattern.keys.iter().all(|key| key.path().is_some())
+        !self.with_keys
+            && self
+                .sort
+                .pattern
+                .keys
+                .iter()
+                .all(|key| key.path().is_some() || key.source == SortSource::Meta(Meta::TextScore))
     }
 }
 

@@ -35,17 +35,22 @@ const CURVE: [[(u8, u8); 4]; 5] = [
 const POSITION: [[u8; 4]; 5] = [[0, 1, 3, 2], [0, 3, 1, 2], [2, 3, 1, 0], [2, 1, 3, 0], [0, 1, 2, 3]];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CellId(pub u64);
+pub struct CellId(u64);
 
 impl CellId {
     fn final_bit(self) -> u64 {
         self.0 & self.0.wrapping_neg()
     }
 
-    /// The numbers of this cell and all that it contains.
-    pub fn descendants(self) -> RangeInclusive<u64> {
+    /// The cell's number as an index holds it. No cell's descendants straddle the sign.
+    pub fn key(self) -> i64 {
+        self.0.cast_signed()
+    }
+
+    /// The keys of this cell and all that it contains.
+    pub fn descendants(self) -> RangeInclusive<i64> {
         let reach = self.final_bit() - 1;
-        self.0 - reach..=self.0 + reach
+        Self(self.0 - reach).key()..=Self(self.0 + reach).key()
     }
 
     /// The cells that contain this one, from its parent up to its face.

@@ -11,8 +11,8 @@ pub(super) enum Overlap {
     Inside,
 }
 
-/// Disjoint cells in the order of their numbers, each with whether it lies wholly inside the region.
-pub type Covering = Vec<(CellId, bool)>;
+/// Disjoint cells.
+pub type Covering = Vec<CellId>;
 
 /// Splits the cells on the region's border, starting from `cells`, until there are more than `enough`.
 pub(super) fn cover(mut cells: Vec<Cell>, enough: usize, overlap: impl Fn(Cell) -> Overlap) -> Covering {
@@ -21,7 +21,7 @@ pub(super) fn cover(mut cells: Vec<Cell>, enough: usize, overlap: impl Fn(Cell) 
         cells.retain(|&cell| {
             let overlap = overlap(cell);
             if overlap == Overlap::Inside {
-                covering.push((cell.id, true));
+                covering.push(cell.id);
             }
             overlap == Overlap::Border
         });
@@ -31,8 +31,7 @@ pub(super) fn cover(mut cells: Vec<Cell>, enough: usize, overlap: impl Fn(Cell) 
         }
         cells = cells.iter().flat_map(|cell| (0..4).map(|position| cell.child(position))).collect();
     }
-    covering.extend(cells.iter().map(|cell| (cell.id, false)));
-    covering.sort_unstable();
+    covering.extend(cells.iter().map(|cell| cell.id));
     covering
 }
 

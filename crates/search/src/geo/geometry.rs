@@ -2,7 +2,7 @@
 
 use pulkdb_value::{Code, Result, ValueRef, bail, ensure};
 
-use super::cell::CellId;
+use super::covering::Covering;
 use super::geojson;
 use super::legacy::{members, position, starts_with_number};
 use super::plane::Point;
@@ -83,7 +83,7 @@ impl Shapes {
     }
 
     /// The cells that an index files the shapes under.
-    pub fn cells(&self) -> impl Iterator<Item = CellId> {
-        cover_shapes(&self.parts, STORED_CELLS).into_iter().map(|(cell, _)| cell)
+    pub fn cells(&self) -> Covering {
+        cover_shapes(&self.parts, STORED_CELLS)
     }
 }

@@ -165,10 +165,10 @@ impl NearQuery {
         }
     }
 
-    /// The distance to a stored value, if that is a geometry which can be measured.
-    pub fn distance_to(&self, value: ValueRef) -> Option<f64> {
-        match Geometry::of(value)? {
-            Geometry::Point(point) => self.distance_to_point(point),
+    /// On the plane only points can be measured, and on the sphere only what is within its bounds.
+    pub fn distance_to(&self, geometry: &Geometry) -> Option<f64> {
+        match geometry {
+            Geometry::Point(point) => self.distance_to_point(*point),
             Geometry::Shapes(shapes) if self.is_spherical() => shapes
                 .parts
                 .iter()

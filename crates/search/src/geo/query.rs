@@ -102,8 +102,7 @@ impl GeoQuery {
         )
     }
 
-    /// The cells of a surface that [suits](Self::suits) the query in which a match can lie. Every point of a
-    /// cell marked as inside matches.
+    /// The cells of a surface that [suits](Self::suits) the query in which a match can lie.
     pub fn covering(&self, surface: Surface) -> Covering {
         match (&self.region, surface) {
             (Region::Flat(shape), Surface::Plane(grid)) => {

@@ -126,7 +126,7 @@ impl Cap {
 
     pub fn cover(&self, surface: Surface, enough: usize) -> Covering {
         if let Surface::Plane(grid) = surface {
-            return grid.cover(&self.boxes(), enough).into_iter().map(|(cell, _)| (cell, false)).collect();
+            return grid.cover(&self.boxes(), enough);
         }
         cover(Cell::around_point(self.center, self.radius + LEAF_DIAMETER), enough, |cell| {
             // A chord never changes by more than its angle does.

@@ -21,6 +21,15 @@ pub struct TextFields {
 type Visitor<'a> = dyn FnMut(&str, &'static Language, f64) + 'a;
 
 impl TextFields {
+    /// The top-level fields that decide a document's terms, unless all do.
+    pub fn inputs(&self) -> Option<impl Iterator<Item = &str>> {
+        let named = self
+            .weights
+            .iter()
+            .flat_map(|(path, _)| [path.as_str(), path.split('.').next().unwrap_or_default()]);
+        (!self.wildcard).then(|| named.chain([self.language_override.as_str()]))
+    }
+
     pub(super) fn for_each_string(&self, document: DocumentRef, visit: &mut Visitor) -> Result<()> {
         self.visit_fields(document, &mut String::new(), self.default_language, visit)
     }
