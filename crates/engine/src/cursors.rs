@@ -1,5 +1,7 @@
 //! Cursors between a client's commands, and the batches taken from them.
 
+use std::any::Any;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -27,6 +29,8 @@ pub struct CursorInfo {
     pub namespace: Namespace,
     /// The logical session it was opened in.
     pub session: Option<[u8; 16]>,
+    /// Who may read on, in terms that only the server knows.
+    pub owner: Option<Arc<dyn Any + Send + Sync>>,
     pub never_expires: bool,
     /// What is left of the opening command's `maxTimeMS`.
     pub time_left: Option<Duration>,

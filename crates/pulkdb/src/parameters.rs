@@ -45,6 +45,7 @@ macro_rules! parameters {
 
 parameters! {
     AuthenticationMechanisms: "authenticationMechanisms", Mechanisms, Startup;
+    AuthSchemaVersion: "authSchemaVersion", Fixed(|| 5.into()), Never;
     CursorTimeoutMillis: "cursorTimeoutMillis", Long(600_000, 1), Anytime;
     EnableLocalhostAuthBypass: "enableLocalhostAuthBypass", Bool(true), Startup;
     EnableTestCommands: "enableTestCommands", Bool(false), Startup;

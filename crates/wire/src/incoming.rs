@@ -36,6 +36,11 @@ pub struct Packet {
 
 pub enum Incoming {
     Message(Message),
+    Legacy(Legacy),
+}
+
+/// The opcodes from before OP_MSG.
+pub enum Legacy {
     /// OP_QUERY. Drivers open with it, and old ones send every command in it.
     Query {
         namespace: String,
@@ -143,21 +148,24 @@ impl Packet {
     }
 
     pub fn parse(&self) -> Result<Incoming> {
-        let mut reader = Reader(&self.payload);
-        if self.opcode == OP_MSG {
-            return self.parse_sections(reader).map(Incoming::Message);
+        match self.opcode {
+            OP_MSG => self.parse_sections(Reader(&self.payload)).map(Incoming::Message),
+            _ => self.parse_legacy(Reader(&self.payload)).map(Incoming::Legacy),
         }
+    }
+
+    fn parse_legacy(&self, mut reader: Reader) -> Result<Legacy> {
         let _flags_or_zero = reader.int()?;
         if self.opcode == OP_KILL_CURSORS {
             let count = reader.int()?;
-            return (0..count).map(|_| reader.long()).collect::<Result<_>>().map(Incoming::KillCursors);
+            return (0..count).map(|_| reader.long()).collect::<Result<_>>().map(Legacy::KillCursors);
         }
         let namespace = reader.name()?;
         if self.opcode == OP_GET_MORE {
-            return Ok(Incoming::GetMore { namespace, batch_size: reader.int()?, cursor_id: reader.long()? });
+            return Ok(Legacy::GetMore { namespace, batch_size: reader.int()?, cursor_id: reader.long()? });
         }
         let _skip_and_limit = reader.long()?;
-        Ok(Incoming::Query { namespace, query: self.document(&mut reader)? })
+        Ok(Legacy::Query { namespace, query: self.document(&mut reader)? })
     }
 
     fn parse_sections(&self, mut reader: Reader) -> Result<Message> {

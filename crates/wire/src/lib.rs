@@ -11,7 +11,7 @@ mod outgoing;
 pub mod scram;
 
 pub use compression::Compressor;
-pub use incoming::{Incoming, Message, Packet, Sequence, frame_length};
+pub use incoming::{Incoming, Legacy, Message, Packet, Sequence, frame_length};
 pub use outgoing::{Envelope, Format, Frame};
 
 pub const MAX_MESSAGE_SIZE: usize = 48_000_000;

@@ -24,11 +24,11 @@ actions! {
     GrantRole HostInfo Impersonate IndexStats Inprog Insert Internal InvalidateUserCache KillAnyCursor
     KillAnySession KillCursors Killop ListCachedAndActiveUsers ListClusterCatalog ListCollections
     ListDatabases ListIndexes ListSampledQueries ListSearchIndexes ListSessions ListShards LogRotate
-    MoveChunk MoveCollection Netstat PerformRawDataOperations PlanCacheIndexFilter PlanCacheRead
-    PlanCacheWrite QuerySettings QueryStatsRead QueryStatsReadTransformed ReIndex RefineCollectionShardKey
-    Remove RemoveShard RenameCollectionSameDB ReplSetConfigure ReplSetGetConfig ReplSetGetStatus
-    ReplSetResizeOplog ReplSetStateChange ReshardCollection Resync RevokeRole RotateCertificates
-    ServerStatus SetAuthenticationRestriction SetClusterParameter SetDefaultRWConcern
+    MoveChunk MoveCollection Netstat PlanCacheIndexFilter PlanCacheRead PlanCacheWrite
+    PerformRawDataOperations QuerySettings QueryStatsRead QueryStatsReadTransformed ReIndex
+    RefineCollectionShardKey Remove RemoveShard RenameCollectionSameDB ReplSetConfigure ReplSetGetConfig
+    ReplSetGetStatus ReplSetResizeOplog ReplSetStateChange ReshardCollection Resync RevokeRole
+    RotateCertificates ServerStatus SetAuthenticationRestriction SetClusterParameter SetDefaultRWConcern
     SetFeatureCompatibilityVersion SetParameter SetUserWriteBlockMode ShardingState Shutdown SplitChunk
     SplitVector StorageDetails Top Touch Unlock Update UpdateSearchIndex UseUUID Validate ViewRole ViewUser
 }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pulkdb_value::Namespace;
+use pulkdb_value::arguments::{Field, FromArgument};
+use pulkdb_value::{
+    Array, Code, Document, Namespace, Result, Str, Value, arguments, bail, doc, ensure, error,
+};
 
 use super::Action;
 
@@ -35,7 +38,56 @@ pub enum Pattern {
     },
 }
 
+impl FromArgument for Pattern {
+    fn from_argument(value: Value, field: Field) -> Result<Self> {
+        arguments! {
+            struct Fields { any_resource: Option<bool>, cluster: Option<bool>, db: Option<Str>, collection: Option<Str> }
+        }
+        let Fields { any_resource, cluster, db, collection } = Fields::from_argument(value, field)?;
+        let (name, wanted, pattern) = match (any_resource, cluster, db, collection) {
+            (None, None, Some(db), Some(collection)) => return Ok(Self::names(&db, &collection)),
+            (None, None, _, None) => {
+                bail!(
+                    Code::BadValue,
+                    "resource pattern must contain 'collection' or 'systemBuckets' specifier"
+                )
+            }
+            (None, None, None, _) => {
+                bail!(Code::BadValue, "resource must set both db and collection or neither")
+            }
+            (Some(wanted), None, None, None) => ("anyResource", wanted, Self::Anything),
+            (None, Some(wanted), None, None) => ("cluster", wanted, Self::Cluster),
+            _ => bail!(
+                Code::BadValue,
+                "resource must have exactly db and collection set, or only cluster, or only anyResource"
+            ),
+        };
+        ensure!(wanted, Code::BadValue, "resource: {{{name}: false}} must be true");
+        Ok(pattern)
+    }
+}
+
 impl Pattern {
+    pub fn names(database: &str, collection: &str) -> Self {
+        Self::Names { database: database.into(), collection: collection.into() }
+    }
+
+    /// The one database that the pattern keeps to, if it does.
+    pub fn database(&self) -> Option<&str> {
+        match self {
+            Self::Names { database, .. } if !database.is_empty() => Some(database),
+            _ => None,
+        }
+    }
+
+    fn to_document(&self) -> Document {
+        match self {
+            Self::Anything => doc! { "anyResource": true },
+            Self::Cluster => doc! { "cluster": true },
+            Self::Names { database, collection } => doc! { "db": database, "collection": collection },
+        }
+    }
+
     fn covers(&self, resource: Resource) -> bool {
         let Self::Names { database, collection } = self else {
             return *self == Self::Anything || matches!(resource, Resource::Cluster);
@@ -59,7 +111,89 @@ impl Pattern {
 #[derive(Clone, Default)]
 pub struct Privileges(BTreeMap<Pattern, BTreeSet<Action>>);
 
+impl FromArgument for Privileges {
+    fn from_argument(value: Value, field: Field) -> Result<Self> {
+        arguments! { struct Privilege { actions: Vec<Str>, resource: Pattern } }
+        let mut privileges = Self::default();
+        for item in Array::from_argument(value, field)?.iter() {
+            let Privilege { actions, resource } = Privilege::from_argument(item, field)?;
+            let action = |name: &Str| {
+                Action::named(name)
+                    .ok_or_else(|| error!(Code::BadValue, "Unknown action type in privilege set: '{name}'"))
+            };
+            privileges.grant(resource, actions.iter().map(action).collect::<Result<Vec<_>>>()?);
+        }
+        Ok(privileges)
+    }
+}
+
 impl Privileges {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.0.keys()
+    }
+
+    pub fn grant(&mut self, pattern: Pattern, actions: impl IntoIterator<Item = Action>) {
+        self.0.entry(pattern).or_default().extend(actions);
+    }
+
+    /// Notes one action on exactly one resource. [`Privileges::each`] gives them back.
+    pub fn note(&mut self, action: Action, resource: Resource) {
+        let pattern = match resource {
+            Resource::Cluster => Pattern::Cluster,
+            Resource::Database(database) => Pattern::names(database, ""),
+            Resource::Collection(database, collection) => Pattern::names(database, collection),
+            Resource::EveryDatabase => Pattern::names("", ""),
+        };
+        self.grant(pattern, [action]);
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = (Action, Resource<'_>)> {
+        self.0.iter().flat_map(|(pattern, actions)| {
+            let resource = match pattern {
+                Pattern::Anything | Pattern::Cluster => Resource::Cluster,
+                Pattern::Names { database, collection } => match (&**database, &**collection) {
+                    ("", "") => Resource::EveryDatabase,
+                    (database, "") => Resource::Database(database),
+                    (database, collection) => Resource::Collection(database, collection),
+                },
+            };
+            actions.iter().map(move |action| (*action, resource))
+        })
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.0.iter().for_each(|(pattern, actions)| self.grant(pattern.clone(), actions.iter().copied()));
+    }
+
+    /// Takes actions away from the very same patterns only.
+    pub fn remove(&mut self, other: &Self) {
+        self.0.retain(|pattern, actions| {
+            actions.retain(|action| other.0.get(pattern).is_none_or(|removed| !removed.contains(action)));
+            !actions.is_empty()
+        });
+    }
+
+    pub fn to_array(&self) -> Array {
+        let privilege = |(pattern, actions): (&Pattern, &BTreeSet<Action>)| {
+            doc! { "resource": pattern.to_document(), "actions": Array::from_iter(actions.iter().map(|action| action.name())) }
+        };
+        self.0.iter().map(privilege).collect()
+    }
+
+    /// Whether any action is allowed on the resource or, for a database, on a collection in it.
+    pub fn touch(&self, resource: Resource) -> bool {
+        self.patterns().any(|pattern| match (pattern, resource) {
+            (Pattern::Names { collection, .. }, Resource::Database(name)) if !collection.is_empty() => {
+                pattern.covers(Resource::Collection(name, collection))
+            }
+            _ => pattern.covers(resource),
+        })
+    }
+
     pub fn allow(&self, action: Action, resource: Resource) -> bool {
         self.0.iter().any(|(pattern, actions)| {
             pattern.covers(resource) && (actions.contains(&action) || actions.contains(&Action::AnyAction))

@@ -84,6 +84,7 @@ fn parse<'a>(
         bail!(Code::BadValue, "BulkWrite ops entry {entry} has an invalid nsInfo index.")
     };
     actions.iter().try_for_each(|action| op.require(*action, namespace))?;
+    op.require_bypass(namespace)?;
     Ok((namespace, write))
 }
 

@@ -13,7 +13,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new("create", create).needs(&[Action::CreateCollection]).writes().in_transactions().stable(),
     Command::new("drop", drop).needs(&[Action::DropCollection]).writes().stable(),
     Command::new("dropDatabase", drop_database).needs_on_database(&[Action::DropDatabase]).writes().stable(),
-    Command::new("listCollections", list_collections).needs_on_database(&[Action::ListCollections]).stable(),
+    Command::new("listCollections", list_collections).authorized_by(may_list_collections).stable(),
     Command::new("listDatabases", list_databases).for_any_user().admin_only().stable(),
 ];
 
@@ -61,6 +61,15 @@ fn matching(op: &Operation, txn: &Txn, entries: Vec<Document>, filter: &Document
         .collect()
 }
 
+/// Without the privilege, a user may still ask for the names of the collections that it can use.
+fn may_list_collections(op: &Operation) -> Result<()> {
+    let asked = |option| op.body.get_ref(option).is_truthy();
+    match asked("authorizedCollections") && asked("nameOnly") && op.may_see(Resource::Database(op.database)) {
+        true => Ok(()),
+        false => op.require(Action::ListCollections, Resource::Database(op.database)),
+    }
+}
+
 fn list_collections(op: &mut Operation) -> Result<Document> {
     arguments! {
         struct List { filter: Document = Document::new(), name_only: Flag, cursor: Option<CursorOptions>, _authorized_collections: Flag }
@@ -76,7 +85,10 @@ fn list_collections(op: &mut Operation) -> Result<Document> {
         }
     };
     let txn = op.access.read()?;
-    let entries = txn.collections(op.database)?.iter().map(|collection| describe(collection)).collect();
+    let sees_all = op.may(Action::ListCollections, Resource::Database(op.database));
+    let mut collections = txn.collections(op.database)?;
+    collections.retain(|collection| sees_all || op.may_see(&collection.namespace));
+    let entries = collections.iter().map(|collection| describe(collection)).collect();
     cursors::list(
         op,
         Namespace::new(op.database, "$cmd.listCollections"),
@@ -86,8 +98,12 @@ fn list_collections(op: &mut Operation) -> Result<Document> {
 }
 
 fn list_databases(op: &mut Operation) -> Result<Document> {
-    arguments! { struct List { filter: Document = Document::new(), name_only: Flag, _authorized_databases: Option<bool> } }
-    let List { filter, name_only, .. } = op.arguments()?;
+    arguments! { struct List { filter: Document = Document::new(), name_only: Flag, authorized_databases: Option<bool> } }
+    let List { filter, name_only, authorized_databases } = op.arguments()?;
+    if authorized_databases == Some(false) {
+        op.require(Action::ListDatabases, Resource::Cluster)?;
+    }
+    let sees_all = authorized_databases != Some(true) && op.may(Action::ListDatabases, Resource::Cluster);
     let txn = op.access.read()?;
     let describe = |name: &String| {
         if name_only.0 {
@@ -105,9 +121,7 @@ fn list_databases(op: &mut Operation) -> Result<Document> {
             .map_err(storage_error)?;
         Ok(doc! { "name": name, "sizeOnDisk": size as i64, "empty": false })
     };
-    let visible = |name: &&String| {
-        op.may(Action::ListDatabases, Resource::Cluster) || op.may(Action::Find, Resource::Database(name))
-    };
+    let visible = |name: &&String| sees_all || op.may_see(Resource::Database(name));
     let entries = txn.databases()?.iter().filter(visible).map(describe).collect::<Result<_>>()?;
     let entries = matching(op, &txn, entries, &filter)?;
     let total = (!name_only.0)

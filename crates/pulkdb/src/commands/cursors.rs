@@ -64,6 +64,7 @@ fn get_more(op: &mut Operation) -> Result<Document> {
 }
 
 fn check_owner(op: &Operation, id: i64, namespace: &Namespace, info: &CursorInfo) -> Result<()> {
+    op.require_cursor(id, info)?;
     ensure!(
         info.namespace == *namespace,
         Code::Unauthorized,
@@ -119,7 +120,11 @@ fn next_batch(op: &Operation, id: i64, cursor: &mut ClientCursor, size: u64) -> 
 fn kill_cursors(op: &mut Operation) -> Result<Document> {
     arguments! { struct KillCursors { cursors: Vec<CursorId> } }
     op.namespace()?;
-    let ids = op.arguments::<KillCursors>()?.cursors.into_iter().map(|CursorId(id)| id);
+    let KillCursors { cursors } = op.arguments()?;
+    let ids = cursors.iter().map(|CursorId(id)| *id);
+    if !ids.clone().filter_map(|id| op.server.engine.cursors.info(id)).all(|cursor| op.may_kill(&cursor)) {
+        return Err(op.unauthorized());
+    }
     let (killed, not_found): (Vec<_>, Vec<_>) = ids.partition(|id| op.server.engine.cursors.remove(*id));
     Ok(doc! {
         "cursorsKilled": Array::from_iter(killed),

@@ -46,8 +46,7 @@ fn explain(op: &mut Operation) -> Result<Document> {
         before_reply: BeforeReply::Nothing,
         ..*op
     };
-    let authorized = if op.server.config.auth { auth::authorize(&mut inner) } else { Ok(()) };
-    let plan = authorized.and_then(|()| (command.handler)(&mut inner));
+    let plan = auth::authorize(&mut inner).and_then(|()| (command.handler)(&mut inner));
     op.cx = inner.cx;
     let port = op.server.address.map_or(op.server.config.port, |address| address.port());
     let server =

@@ -9,6 +9,7 @@ use pulkdb_value::{
 };
 use pulkdb_wire::{Compressor, MAX_MESSAGE_SIZE};
 
+use super::authentication;
 use crate::client::Client;
 use crate::dispatch::{BeforeReply, Command, Operation};
 use crate::parameters::Parameter;
@@ -24,7 +25,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new("ping", ping).for_anyone().stable(),
 ];
 
-pub const MAX_WRITE_BATCH_SIZE: usize = 100_000;
+pub(super) const MAX_WRITE_BATCH_SIZE: usize = 100_000;
 /// That of MongoDB 8.3.
 const MAX_WIRE_VERSION: i32 = 28;
 
@@ -35,6 +36,8 @@ arguments! {
         hello_ok: Flag,
         topology_version: Option<TopologyVersion>,
         max_await_time as "maxAwaitTimeMS": Option<Exact>,
+        sasl_supported_mechs: Value = Value::Null,
+        speculative_authenticate: Option<Document>,
     }
 
     struct TopologyVersion { process_id: Value, counter: i64 }
@@ -45,7 +48,15 @@ fn ping(op: &mut Operation) -> Result<Document> {
 }
 
 fn hello(op: &mut Operation, primary_field: &'static str) -> Result<Document> {
-    let Hello { client, compression, hello_ok, topology_version, max_await_time } = op.lenient_arguments()?;
+    let Hello {
+        client,
+        compression,
+        hello_ok,
+        topology_version,
+        max_await_time,
+        sasl_supported_mechs,
+        speculative_authenticate,
+    } = op.lenient_arguments()?;
     record_metadata(op.client, client)?;
     match (topology_version, max_await_time) {
         (Some(version), Some(Exact(millis))) => {
@@ -70,6 +81,11 @@ fn hello(op: &mut Operation, primary_field: &'static str) -> Result<Document> {
         .push("compression", (!agreed.is_empty()).then_some(agreed))
         .push("helloOk", hello_ok.0.then_some(true));
     reply.append(&describe(op.server, op.client, primary_field)?);
+    reply.push("saslSupportedMechs", authentication::supported_mechanisms(op, &sasl_supported_mechs)?);
+    reply.push(
+        "speculativeAuthenticate",
+        speculative_authenticate.and_then(|request| authentication::speculate(op, &request)),
+    );
     Ok(reply.finish())
 }
 

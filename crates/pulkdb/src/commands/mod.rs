@@ -1,6 +1,8 @@
 //! The commands. Each file holds one family: its rows, as `COMMANDS`, and their handlers.
 
+mod accounts;
 mod administration;
+mod authentication;
 mod bulk_write;
 mod collections;
 mod cursors;
@@ -24,7 +26,12 @@ use crate::parameters::Parameter;
 use crate::state::State;
 
 static FAMILIES: &[&[Command]] = &[
+    accounts::info::COMMANDS,
+    accounts::restore::COMMANDS,
+    accounts::roles::COMMANDS,
+    accounts::users::COMMANDS,
     administration::COMMANDS,
+    authentication::COMMANDS,
     bulk_write::COMMANDS,
     collections::COMMANDS,
     cursors::COMMANDS,

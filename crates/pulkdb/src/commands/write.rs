@@ -11,6 +11,7 @@ use pulkdb_value::{
     ensure,
 };
 
+use super::hello::MAX_WRITE_BATCH_SIZE;
 use crate::auth::Action;
 use crate::dispatch::{Command, Operation, check_hint};
 
@@ -24,7 +25,6 @@ pub const COMMANDS: &[Command] = &[
         .explainable(),
 ];
 
-const MAX_BATCH: usize = 100_000;
 /// Past this many bytes of them, write errors lose their messages so that the reply still fits.
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
@@ -59,9 +59,9 @@ arguments! {
 
 pub fn check_batch_size(size: usize) -> Result<()> {
     ensure!(
-        (1..=MAX_BATCH).contains(&size),
+        (1..=MAX_WRITE_BATCH_SIZE).contains(&size),
         Code::InvalidLength,
-        "Write batch sizes must be between 1 and {MAX_BATCH}. Got {size} operations."
+        "Write batch sizes must be between 1 and {MAX_WRITE_BATCH_SIZE}. Got {size} operations."
     );
     Ok(())
 }

@@ -39,6 +39,9 @@ impl Operation<'_> {
         let mut environment = Environment::default();
         environment.cluster_time = Some(txn.position().0);
         environment.no_scripting = !self.server.config.scripting;
+        if self.rights.is_some() {
+            environment.user_roles = self.user_roles();
+        }
         environment
     }
 
@@ -47,6 +50,7 @@ impl Operation<'_> {
         let info = CursorInfo {
             namespace,
             session: self.generic.session,
+            owner: self.cursor_owner(),
             never_expires: false,
             time_left: self.generic.max_time,
         };

@@ -110,15 +110,14 @@ fn admit(op: &mut Operation) -> Result<()> {
     let (command, name, database) = (op.command, op.command.name, op.database);
     check_api(op)?;
     // Commands on a collection have their own words for this.
-    let names_collection = matches!(command.access, Access::Collection(_) | Access::Checked(_));
+    let names_collection =
+        matches!(command.access, Access::Collection(_)) || command.read_concerns != ReadConcerns::Local;
     ensure!(
         names_collection || Namespace::is_valid_database(database),
         Code::InvalidNamespace,
         "Invalid database name: '{database}'"
     );
-    if op.server.config.auth {
-        auth::authorize(op)?;
-    }
+    auth::authorize(op)?;
     ensure!(
         !command.admin_only || database == "admin",
         Code::Unauthorized,

@@ -28,7 +28,7 @@ pub struct Operation<'a> {
     pub access: pulkdb_engine::Access,
     /// Set when the command stands inside an `explain`.
     pub explain: Option<pulkdb_engine::Verbosity>,
-    /// What the client may do. `None` without `--auth`, when it may do everything.
+    /// Who the client is. Ask [`Operation::require`] what it may do.
     pub rights: Option<Arc<Rights>>,
     /// Fields for the end of the reply, whether or not the command succeeds.
     pub trailer: Document,

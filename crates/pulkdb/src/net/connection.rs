@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use pulkdb_value::{Code, error};
-use pulkdb_wire::{Compressor, Envelope, Format, Incoming, MAX_MESSAGE_SIZE, Message, Packet};
+use pulkdb_wire::{Compressor, Envelope, Format, Incoming, Legacy, MAX_MESSAGE_SIZE, Message, Packet};
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
@@ -89,7 +89,9 @@ impl Connection {
             Envelope { response_to: packet.request_id, compressor: packet.compressor, ..Envelope::default() };
         let mut message = match packet.parse() {
             Ok(Incoming::Message(message)) => Ok(message),
-            Ok(request) => return Box::pin(self.serve_legacy(stream, request, envelope)).await,
+            Ok(Incoming::Legacy(request)) => {
+                return Box::pin(self.serve_legacy(stream, request, envelope)).await;
+            }
             Err(error) if packet.is_legacy() => return Err(io::Error::other(error)),
             Err(error) => Err(error),
         };
@@ -121,20 +123,25 @@ impl Connection {
     async fn serve_legacy(
         &mut self,
         stream: &mut Stream<impl Socket>,
-        request: Incoming,
+        request: Legacy,
         mut envelope: Envelope,
     ) -> io::Result<()> {
         envelope.request_id = self.next_reply_id();
         let frame = match request {
-            Incoming::Query { namespace, query } => match legacy::command(&namespace, &query) {
+            Legacy::Query { namespace, query } => match legacy::command(&namespace, &query) {
                 Ok(message) => legacy::command_reply(envelope, &self.run(stream, &message).await?),
                 Err(error) => legacy::failure(envelope, error.code(), error.message()),
             },
-            Incoming::GetMore { namespace, batch_size, cursor_id } => {
+            Legacy::GetMore { namespace, batch_size, cursor_id } => {
                 let message = legacy::get_more(&namespace, batch_size, cursor_id);
                 legacy::batch_reply(envelope, &self.run(stream, &message).await?)
             }
-            Incoming::KillCursors(_) | Incoming::Message(_) => return Ok(()),
+            Legacy::KillCursors(ids) => {
+                for message in ids.into_iter().filter_map(|id| legacy::kill_cursor(&self.state, id)) {
+                    self.run(stream, &message).await?;
+                }
+                return Ok(());
+            }
         };
         stream.write(&frame).await
     }

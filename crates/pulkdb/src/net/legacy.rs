@@ -2,10 +2,11 @@
 //!
 //! mongod 8 takes only the handshake this way. pulkdb takes every command, which is all that Go's `mgo` needs.
 
-use pulkdb_value::{Code, Document, Result, Value, bail, doc};
+use pulkdb_value::{Code, Document, Result, Value, array, bail, doc};
 use pulkdb_wire::{Envelope, Format, Frame, Message};
 
 use crate::dispatch::Reply;
+use crate::state::State;
 
 /// The command in an OP_QUERY on `DATABASE.$cmd`.
 pub fn command(namespace: &str, query: &Document) -> Result<Message> {
@@ -28,6 +29,14 @@ pub fn get_more(namespace: &str, batch_size: i32, cursor_id: i64) -> Message {
     let body =
         doc! { "getMore": cursor_id, "collection": collection, "batchSize": batch_size, "$db": database };
     Message { body, sequences: Vec::new() }
+}
+
+/// OP_KILL_CURSORS names no collection, so the cursor has to say which it is on.
+pub fn kill_cursor(server: &State, id: i64) -> Option<Message> {
+    let namespace = server.engine.cursors.info(id)?.namespace;
+    let body =
+        doc! { "killCursors": namespace.collection(), "cursors": array![id], "$db": namespace.database() };
+    Some(Message { body, sequences: Vec::new() })
 }
 
 fn replying(envelope: Envelope, cursor_id: i64, failure: Option<Code>) -> Envelope {
