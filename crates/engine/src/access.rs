@@ -1,11 +1,14 @@
 //! How an operation reaches the data: each write on its own, or all inside a client's transaction.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use pulkdb_storage::{Position, Transaction};
-use pulkdb_value::{Code, Context, Result};
+use pulkdb_storage::{Position, Snapshot, Transaction};
+use pulkdb_value::{Code, Context, Document, Result, Value};
 
+use crate::locks::Owner;
+use crate::receipts::{Attempt, Receipt};
 use crate::txn::storage_error;
 use crate::{Engine, Examined, Txn};
 
@@ -17,12 +20,25 @@ pub struct Access {
     examined: Arc<Examined>,
     /// The client's multi-statement transaction, if the operation runs in one.
     pub transaction: Option<Txn>,
+    /// What a snapshot read sees in place of the latest data.
+    pub snapshot: Option<Arc<dyn Snapshot>>,
+    /// Set for a write that the client may send again.
+    pub attempt: Option<Attempt>,
+    steps: u32,
     committed: Option<Position>,
 }
 
 impl Access {
     pub fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, examined: Arc::default(), transaction: None, committed: None }
+        Self {
+            engine,
+            examined: Arc::default(),
+            transaction: None,
+            snapshot: None,
+            attempt: None,
+            steps: 0,
+            committed: None,
+        }
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
@@ -33,18 +49,29 @@ impl Access {
         &self.examined
     }
 
-    /// The position of this operation's last commit.
+    /// A position that covers this operation's writes, if it has any.
     pub fn committed(&self) -> Option<Position> {
         self.committed
     }
 
-    /// The latest data, or the client transaction's view of it.
+    /// The data as this operation sees it.
     pub fn read(&self) -> Result<Txn> {
-        let store = match &self.transaction {
-            Some(txn) => txn.store.clone(),
-            None => Transaction::new(self.engine.store().snapshot().map_err(storage_error)?),
-        };
-        Ok(Txn { engine: self.engine.clone(), store, examined: self.examined.clone() })
+        match (&self.transaction, &self.snapshot) {
+            (Some(txn), _) => Ok(Txn { examined: self.examined.clone(), ..txn.clone() }),
+            (None, Some(snapshot)) => Ok(self.on(snapshot.clone())),
+            (None, None) => self.latest(),
+        }
+    }
+
+    fn latest(&self) -> Result<Txn> {
+        let snapshot = self.engine.store().snapshot().map_err(storage_error)?;
+        self.engine.observe(snapshot.position());
+        Ok(self.on(snapshot))
+    }
+
+    fn on(&self, snapshot: Arc<dyn Snapshot>) -> Txn {
+        let (engine, examined) = (self.engine.clone(), self.examined.clone());
+        Txn { engine, store: Transaction::new(snapshot), examined, owner: None, blocked_by: None }
     }
 
     /// Runs `work` and commits what it wrote, all or nothing. After a conflict it runs again on newer
@@ -56,23 +83,95 @@ impl Access {
         }
         let mut conflicts = 0;
         loop {
-            let mut txn = self.read()?;
+            let mut txn = self.latest()?;
             match work(&mut txn).and_then(|output| self.commit(&txn).map(|()| output)) {
                 Err(fault) if fault.code() == Code::WriteConflict => conflicts += 1,
                 outcome => return outcome,
             }
-            cx.check_now()?;
-            if conflicts > EAGER_RETRIES {
-                let pause = Duration::from_micros(fastrand::u64(..u64::from(conflicts).min(100) * 20));
-                cx.blocking(|| std::thread::sleep(pause));
-            }
+            self.pause(txn, conflicts, cx)?;
         }
+    }
+
+    fn pause(&self, failed: Txn, conflicts: u32, cx: &Context) -> Result<()> {
+        let blocked_by = failed.blocked_by;
+        drop(failed);
+        cx.check_now()?;
+        if let Some(lock) = blocked_by {
+            self.engine.locks.wait_for(lock, cx)?;
+        } else if conflicts > EAGER_RETRIES {
+            let pause = Duration::from_micros(fastrand::u64(..u64::from(conflicts).min(100) * 20));
+            cx.blocking(|| std::thread::sleep(pause));
+        }
+        Ok(())
+    }
+
+    /// [`Access::write`] for the next step of a command that can be retried. A step that an earlier
+    /// attempt committed gives that result again.
+    pub fn write_once<T: Receipt>(
+        &mut self,
+        cx: &Context,
+        mut work: impl FnMut(&mut Txn) -> Result<T>,
+    ) -> Result<T> {
+        let Some(attempt) = self.attempt else { return self.write(cx, work) };
+        let (step, mut replayed) = (self.steps, None);
+        self.steps += 1;
+        let output = self.write(cx, |txn| {
+            if let Some(saved) = attempt.find(txn, step)? {
+                replayed = Some(txn.position());
+                return Ok(T::restore(saved));
+            }
+            let output = work(txn)?;
+            if !txn.store.is_empty() {
+                attempt.note(txn, step, output.save());
+            }
+            Ok(output)
+        });
+        self.committed = self.committed.max(replayed);
+        output
     }
 
     fn commit(&mut self, txn: &Txn) -> Result<()> {
         if !txn.store.is_empty() {
-            self.committed = Some(self.engine.store().commit(&txn.store).map_err(storage_error)?);
+            let position = self.engine.store().commit(&txn.store).map_err(storage_error)?;
+            self.engine.observe(position);
+            self.committed = Some(position);
         }
         Ok(())
+    }
+
+    /// Starts a client's transaction. `identity` goes into its change events.
+    pub fn begin_transaction(&self, identity: Document) -> Result<Txn> {
+        Ok(Txn { owner: Some(Arc::new(Owner::new(self.engine.clone(), identity))), ..self.read()? })
+    }
+
+    pub fn commit_transaction(&mut self, mut txn: Txn, attempt: Attempt) -> Result<()> {
+        if !txn.store.is_empty() {
+            attempt.note(&mut txn, Attempt::COMMIT, Value::Null);
+        }
+        self.commit(&txn)
+    }
+
+    /// Whether the transaction was committed, be it before a restart or by another server.
+    pub fn find_commit(&mut self, attempt: Attempt) -> Result<bool> {
+        let txn = self.latest()?;
+        self.committed = attempt.find(&txn, Attempt::COMMIT)?.map(|_| txn.position());
+        Ok(self.committed.is_some())
+    }
+}
+
+impl Engine {
+    pub fn access(self: &Arc<Self>) -> Access {
+        Access::new(self.clone())
+    }
+
+    /// The latest position that this server has read or written.
+    pub fn cluster_time(&self) -> Position {
+        Position(self.observed.load(Relaxed))
+    }
+
+    fn observe(&self, position: Position) {
+        if self.cluster_time() < position {
+            self.observed.fetch_max(position.0, Relaxed);
+        }
     }
 }

@@ -10,7 +10,7 @@ use pulkdb_storage::{Direction, Space};
 use pulkdb_value::{Binary, Code, Document, Namespace, Result, bail, doc, ensure};
 
 use crate::txn::storage_error;
-use crate::{Collection, Index, Txn};
+use crate::{Collection, EventKind, Index, Txn};
 
 /// Keyed by `database.collection`.
 const CATALOG: Space = 1;
@@ -108,6 +108,11 @@ impl Txn {
             let spec = doc! { "v": 2, "key": doc! { "_id": 1 }, "name": "_id_", "collation": collation };
             collection.indexes.push(Arc::new(Index::new(spec, records + 1, true)?));
         }
+        let id_index = collection.index("_id_").map(|index| &index.spec);
+        let kind = if collection.is_view() { "view" } else { "collection" };
+        let details =
+            doc! { "operationDescription": collection.options.with("idIndex", id_index), "nsType": kind };
+        self.announce(EventKind::Create, &collection, &details);
         Ok(self.save(collection))
     }
 
@@ -141,10 +146,15 @@ impl Txn {
         self.store.delete(CATALOG, key(&collection.namespace));
         collection.spaces().for_each(|space| self.store.drop_space(space));
         self.engine.catalog.0.write().remove(&collection.namespace);
+        self.announce(EventKind::Drop, collection, &doc! {});
     }
 
     pub fn drop_database(&mut self, database: &str) -> Result<()> {
-        self.collections(database)?.iter().for_each(|collection| self.drop_collection(collection));
+        let collections = self.collections(database)?;
+        collections.iter().for_each(|collection| self.drop_collection(collection));
+        if !collections.is_empty() {
+            self.announce_database_drop(database);
+        }
         Ok(())
     }
 
@@ -152,6 +162,9 @@ impl Txn {
         let mut changed = collection.clone();
         changed.indexes.retain(|other| other.space != index.space);
         self.store.drop_space(index.space);
+        if index.ready {
+            self.announce_index(EventKind::DropIndexes, collection, index);
+        }
         self.save(changed)
     }
 }

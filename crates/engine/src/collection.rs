@@ -19,6 +19,8 @@ pub struct Collection {
     /// In order of creation, `_id_` first. Those still being built are included.
     pub indexes: Vec<Arc<Index>>,
     pub collation: Option<Collation>,
+    /// Whether change events keep each document as it was before and after.
+    pub keeps_images: bool,
 }
 
 arguments! {
@@ -42,7 +44,9 @@ impl Collection {
         indexes: Vec<Arc<Index>>,
     ) -> Result<Self> {
         let collation = collation_of(&options)?;
-        Ok(Self { namespace, uuid, options, records, indexes, collation })
+        let images = options.get_ref("changeStreamPreAndPostImages").as_document();
+        let keeps_images = images.is_some_and(|images| images.get("enabled").is_truthy());
+        Ok(Self { namespace, uuid, options, records, indexes, collation, keeps_images })
     }
 
     pub(crate) fn encode(&self) -> Document {

@@ -1,9 +1,9 @@
 //! Inserting a batch of documents, many to a commit.
 
 use pulkdb_query::finish_insert;
-use pulkdb_value::{Code, Context, Document, Error, Namespace, Result};
+use pulkdb_value::{Array, Code, Context, Document, Error, Namespace, Result, Value, array, error};
 
-use crate::{Access, Writer};
+use crate::{Access, Receipt, Writer};
 
 const COMMIT_DOCUMENTS: usize = 1024;
 const COMMIT_BYTES: usize = 4 << 20;
@@ -23,6 +23,35 @@ pub struct Inserted {
     pub errors: Vec<(usize, Error)>,
 }
 
+impl Receipt for Inserted {
+    /// The count, then each error.
+    fn save(&self) -> Value {
+        let error = |(at, fault): &(usize, Error)| {
+            array![*at as i64, fault.code().0, fault.message(), fault.details()].into()
+        };
+        std::iter::once(Value::count(self.count))
+            .chain(self.errors.iter().map(error))
+            .collect::<Array>()
+            .into()
+    }
+
+    fn restore(saved: Value) -> Self {
+        let saved = saved.into_array().unwrap_or_default();
+        let number = |value: Value| value.as_exact_i32().unwrap_or(0);
+        let error = |entry: Array| {
+            let fault = error!(number(entry.get(1)), "{}", entry.get(2).as_str().unwrap_or_default());
+            (
+                number(entry.get(0)) as usize,
+                fault.with_details(entry.get(3).into_document().unwrap_or_default()),
+            )
+        };
+        Self {
+            count: number(saved.get(0)) as usize,
+            errors: saved.iter().filter_map(Value::into_array).map(error).collect(),
+        }
+    }
+}
+
 pub fn insert(
     access: &mut Access,
     cx: &Context,
@@ -40,7 +69,7 @@ pub fn insert(
         };
         let chunk = &documents[start..]
             [..documents[start..].iter().take(COMMIT_DOCUMENTS).take_while(fits).count().max(1)];
-        let outcome: Result<Inserted> = access.write(cx, |txn| {
+        let outcome: Result<Inserted> = access.write_once(cx, |txn| {
             let collection = txn.writable_or_create(namespace)?;
             let mut writer = Writer::new(txn, collection).expecting(chunk.len());
             let mut inserted = Inserted::default();

@@ -14,13 +14,17 @@
 
 mod access;
 mod catalog;
+mod changes;
 mod collection;
 mod cursors;
 mod find;
+mod history;
 mod index;
 mod insert;
+mod locks;
 mod modify;
 mod plan;
+mod receipts;
 mod records;
 mod scan;
 mod settings;
@@ -28,10 +32,12 @@ mod source;
 mod txn;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use pulkdb_storage::Store;
 
 pub use access::Access;
+pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token};
 pub use collection::Collection;
 pub use cursors::{ClientCursor, CursorInfo, Cursors};
 pub use find::{Find, Wanted};
@@ -39,6 +45,7 @@ pub use index::{Created, Index, create_indexes};
 pub use insert::{InsertOptions, Inserted, insert};
 pub use modify::{Outcome, Statement, UpdateSpec};
 pub use plan::{Plan, PlanStage, Query, Verbosity, natural};
+pub use receipts::{Attempt, Receipt};
 pub use records::Writer;
 pub use settings::Settings;
 pub use txn::{Examined, Txn, storage_error};
@@ -46,12 +53,22 @@ pub use txn::{Examined, Txn, storage_error};
 pub struct Engine {
     store: Arc<dyn Store>,
     catalog: catalog::Cache,
+    locks: locks::Locks,
+    history: history::History,
+    observed: AtomicU64,
     pub cursors: Cursors,
 }
 
 impl Engine {
     pub fn new(store: Arc<dyn Store>) -> Arc<Self> {
-        Arc::new(Self { store, catalog: catalog::Cache::default(), cursors: Cursors::default() })
+        Arc::new(Self {
+            store,
+            catalog: catalog::Cache::default(),
+            locks: locks::Locks::default(),
+            history: history::History::default(),
+            observed: AtomicU64::new(0),
+            cursors: Cursors::default(),
+        })
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use pulkdb_expression::{Environment, SortPattern};
 use pulkdb_pipeline::{Flow, Run, UpdatePipeline, cursors};
-use pulkdb_query::{Features, Filter, Update, finish_replacement, finish_upsert, upsert_seed};
-use pulkdb_value::{Code, Context, Document, Namespace, Result, Row, Value, bail, doc, ensure};
+use pulkdb_query::{
+    Features, Filter, Update, describe_difference, finish_replacement, finish_upsert, upsert_seed,
+};
+use pulkdb_value::{Code, Context, Document, Namespace, Result, Row, Value, array, bail, doc, ensure};
 
-use crate::{Access, Collection, Plan, PlanStage, Query, Settings, Txn, Verbosity, Writer};
+use crate::{Access, Collection, Plan, PlanStage, Query, Receipt, Settings, Txn, Verbosity, Writer};
 
 const COMMIT_DOCUMENTS: usize = 512;
 const COMMIT_BYTES: usize = 4 << 20;
@@ -44,6 +46,23 @@ pub struct Outcome {
     /// The one document before and after, when the statement is not `multi`.
     pub before: Option<Document>,
     pub after: Option<Document>,
+}
+
+impl Receipt for Outcome {
+    fn save(&self) -> Value {
+        array![self.matched > 0, self.modified > 0, doc! { "_id": self.upserted }].into()
+    }
+
+    fn restore(saved: Value) -> Self {
+        let saved = saved.into_array().unwrap_or_default();
+        let upserted = saved.get(2).into_document().and_then(|fields| Some(fields.first()?.1));
+        Self {
+            matched: saved.get(0).is_truthy().into(),
+            modified: saved.get(1).is_truthy().into(),
+            upserted,
+            ..Self::default()
+        }
+    }
 }
 
 /// A statement parsed under its collection's collation.
@@ -94,11 +113,22 @@ impl Statement<'_> {
     }
 
     pub fn execute(&self, access: &mut Access, cx: &Context) -> Result<Outcome> {
-        if self.multi {
+        let everything = if self.update.is_some() { "multi=true" } else { "limit=0" };
+        ensure!(
+            !self.multi || access.attempt.is_none(),
+            Code::InvalidOptions,
+            "Cannot use (or request) retryable writes with {everything}"
+        );
+        let outcome = if self.multi {
             self.change_many(access, cx)
         } else {
-            access.write(cx, |txn| self.change_one(txn, cx))
+            access.write_once(cx, |txn| self.change_one(txn, cx))
+        };
+        // As in mongod, even an upsert that fails leaves its collection behind.
+        if outcome.is_err() && self.upserts() && access.transaction.is_none() {
+            _ = access.write(cx, |txn| txn.writable_or_create(self.namespace));
         }
+        outcome
     }
 
     /// Plans the statement and, for its statistics, finds its matches. Nothing is written.
@@ -282,16 +312,17 @@ impl Compiled {
         Ok(best.map(|(_, row)| row))
     }
 
-    /// What an update makes of a match; `None` if it stays as it is.
-    fn updated(&self, row: &Row, cx: &Context) -> Result<Option<Document>> {
+    /// What an update makes of a match, with its `updateDescription`; `None` if it stays as it is.
+    fn updated(&self, row: &Row, cx: &Context) -> Result<Option<(Document, Option<Document>)>> {
+        let old = &row.document;
         Ok(match &self.change {
             Change::Delete => None,
             Change::Update(update) => {
-                update.apply(&row.document, &self.filter, cx)?.map(|updated| updated.document)
+                update.apply(old, &self.filter, cx)?.map(|new| (new.document.clone(), new.description()))
             }
             Change::Pipeline(pipeline) => {
-                Some(finish_replacement(&row.document, &pipeline.apply(&row.document, cx)?)?)
-                    .filter(|new| *new != row.document)
+                let new = finish_replacement(old, &pipeline.apply(old, cx)?)?;
+                (new != *old).then(|| (new.clone(), describe_difference(old, &new)))
             }
         })
     }
@@ -302,7 +333,9 @@ impl Compiled {
             return writer.delete(row).map(|()| (true, None));
         }
         match self.updated(row, cx)? {
-            Some(document) => writer.replace(row, &document).map(|()| (true, Some(document))),
+            Some((document, description)) => {
+                writer.update(row, &document, description).map(|()| (true, Some(document)))
+            }
             None => Ok((false, Some(row.document.clone()))),
         }
     }

@@ -10,6 +10,7 @@ use pulkdb_value::{Document, Result, Row};
 
 use smallvec::SmallVec;
 
+use crate::changes::{EventKind, Notes};
 use crate::index::Entries;
 use crate::{Collection, Txn};
 
@@ -70,12 +71,14 @@ pub struct Writer<'a> {
     expected_inserts: u64,
     old: Entries,
     new: Entries,
+    notes: Notes,
 }
 
 impl<'a> Writer<'a> {
     /// `collection` comes from [`Txn::writable`].
     pub fn new(txn: &'a mut Txn, collection: Arc<Collection>) -> Self {
         Self {
+            notes: Notes::new(txn, collection.namespace.as_str(), collection.uuid.as_uuid()),
             txn,
             collection,
             ids: 0..0,
@@ -98,31 +101,40 @@ impl<'a> Writer<'a> {
         }
         let record = self.ids.start;
         self.ids.start += 1;
-        self.change(record, None, Some(document))
+        self.change(record, None, Some(document), None)
     }
 
     /// Replaces a row that was read in this transaction.
     pub fn replace(&mut self, row: &Row, document: &Document) -> Result<()> {
-        self.change(row.record, Some(&row.document), Some(document))
+        self.update(row, document, None)
+    }
+
+    /// [`Writer::replace`], which change streams report as an update if there is an `updateDescription`.
+    pub fn update(&mut self, row: &Row, document: &Document, description: Option<Document>) -> Result<()> {
+        self.change(row.record, Some(&row.document), Some(document), description)
     }
 
     /// Deletes a row that was read in this transaction.
     pub fn delete(&mut self, row: &Row) -> Result<()> {
-        self.change(row.record, Some(&row.document), None)
+        self.change(row.record, Some(&row.document), None, None)
     }
 
-    fn change(&mut self, record: u64, old: Option<&Document>, new: Option<&Document>) -> Result<()> {
+    fn change(
+        &mut self,
+        record: u64,
+        old: Option<&Document>,
+        new: Option<&Document>,
+        description: Option<Document>,
+    ) -> Result<()> {
         self.gather_entries(record, old, new)?;
+        self.claim(old.map(|_| record))?;
         if let Some(document) = new {
             self.check_unique(record, document)?;
         }
         self.note_multikey();
         self.write_entries(record)?;
+        self.write_record(record, old, new, description);
         let (store, records) = (&mut self.txn.store, self.collection.records);
-        match new {
-            Some(document) => store.put(records, &record_key(record), document.as_bytes()),
-            None => store.delete(records, &record_key(record)),
-        }
         let size = |document: Option<&Document>| document.map_or(0, |document| document.size() as i64);
         store.adjust_totals(
             records,
@@ -130,6 +142,54 @@ impl<'a> Writer<'a> {
             size(new) - size(old),
         );
         Ok(())
+    }
+
+    /// Claims an existing record, and the unique keys that come or go.
+    fn claim(&mut self, existing: Option<u64>) -> Result<()> {
+        existing.map_or(Ok(()), |record| self.txn.claim(self.collection.records, &record_key(record)))?;
+        for entry in self.old.iter().chain(self.new.iter()) {
+            let index = &self.collection.indexes[entry.slot];
+            if index.unique {
+                self.txn.claim(index.space, entry.key)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the record itself, and its note for change streams.
+    fn write_record(
+        &mut self,
+        record: u64,
+        old: Option<&Document>,
+        new: Option<&Document>,
+        description: Option<Document>,
+    ) {
+        let (records, key, images) =
+            (self.collection.records, record_key(record), self.collection.keeps_images);
+        let kind = match (old, new, &description) {
+            (None, ..) => EventKind::Insert,
+            (_, None, _) => EventKind::Delete,
+            (.., None) => EventKind::Replace,
+            _ => EventKind::Update,
+        };
+        let note = match old {
+            None => self.notes.insert(),
+            Some(old) => self.notes.make(kind, |details| {
+                details
+                    .push("id", old.get_ref("_id"))
+                    .push("description", description)
+                    .push("before", images.then_some(old));
+            }),
+        };
+        let store = &mut self.txn.store;
+        match new {
+            Some(document) if images || kind != EventKind::Update => {
+                return store.put_recorded(records, &key, document.clone().into_bytes(), note);
+            }
+            Some(document) => store.put(records, &key, document.as_bytes()),
+            None => store.delete(records, &key),
+        }
+        store.record(note);
     }
 
     fn gather_entries(&mut self, record: u64, old: Option<&Document>, new: Option<&Document>) -> Result<()> {

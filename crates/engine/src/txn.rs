@@ -10,6 +10,7 @@ use pulkdb_storage::{self as storage, Direction, KeyRange, Position, Snapshot, S
 use pulkdb_value::{Code, Error, Result, error};
 
 use crate::Engine;
+use crate::locks::Owner;
 
 /// What one operation has examined, for `explain`, the slow log and the profiler.
 #[derive(Default)]
@@ -39,6 +40,10 @@ pub struct Txn {
     pub(crate) engine: Arc<Engine>,
     pub(crate) store: storage::Transaction,
     pub(crate) examined: Arc<Examined>,
+    /// Set in a client's transaction.
+    pub(crate) owner: Option<Arc<Owner>>,
+    /// The lock that a plain write ran into, and must wait for.
+    pub(crate) blocked_by: Option<u64>,
 }
 
 impl Txn {
@@ -55,6 +60,11 @@ impl Txn {
 
     pub fn examined(&self) -> &Examined {
         &self.examined
+    }
+
+    /// Whether this is a client's multi-statement transaction.
+    pub fn is_multi_statement(&self) -> bool {
+        self.owner.is_some()
     }
 
     /// The last commit that this view includes.

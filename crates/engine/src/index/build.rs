@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::{Entries, Index, spec};
 use crate::records::{record_id, record_key};
-use crate::{Access, Collection, Txn};
+use crate::{Access, Collection, EventKind, Txn};
 
 const MAX_INDEXES: usize = 64;
 const BATCH_DOCUMENTS: usize = 1 << 16;
@@ -78,7 +78,7 @@ pub fn create_indexes(
             );
         }
         if private {
-            mark_ready(&mut collection, &unfinished);
+            mark_ready(txn, &mut collection, &unfinished);
             unfinished.clear();
         }
         if created.indexes_after > indexes_before {
@@ -95,9 +95,12 @@ pub fn create_indexes(
     Ok(created)
 }
 
-fn mark_ready(collection: &mut Collection, spaces: &[u64]) {
-    for index in collection.indexes.iter_mut().filter(|index| spaces.contains(&index.space)) {
-        Arc::make_mut(index).ready = true;
+fn mark_ready(txn: &mut Txn, collection: &mut Collection, spaces: &[u64]) {
+    for slot in 0..collection.indexes.len() {
+        if spaces.contains(&collection.indexes[slot].space) && !collection.indexes[slot].ready {
+            Arc::make_mut(&mut collection.indexes[slot]).ready = true;
+            txn.announce_index(EventKind::CreateIndexes, collection, &collection.indexes[slot]);
+        }
     }
 }
 
@@ -182,7 +185,7 @@ impl Build<'_> {
         }
         rows.iter().for_each(|(record, _)| txn.store.guard(before.records, &record_key(*record)));
         if finished {
-            mark_ready(&mut collection, self.spaces);
+            mark_ready(txn, &mut collection, self.spaces);
         }
         if changed {
             txn.save(collection);

@@ -317,7 +317,7 @@ fn find_and_modify(op: &mut Operation) -> Result<Document> {
     if let Some(verbosity) = op.explain {
         return statement.explain(&op.access.read()?, verbosity, &op.cx);
     }
-    op.access.write(&op.cx, |txn| {
+    op.access.write_once(&op.cx, |txn| {
         let parse_projection = || {
             let environment =
                 statement.settings.environment(txn.collection(&namespace)?.as_deref(), &op.cx)?;
