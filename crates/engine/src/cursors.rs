@@ -32,6 +32,8 @@ pub struct CursorInfo {
     /// Who may read on, in terms that only the server knows.
     pub owner: Option<Arc<dyn Any + Send + Sync>>,
     pub never_expires: bool,
+    /// A `getMore` that finds nothing waits for a commit.
+    pub awaits_data: bool,
     /// What is left of the opening command's `maxTimeMS`.
     pub time_left: Option<Duration>,
 }

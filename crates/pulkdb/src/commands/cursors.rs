@@ -1,7 +1,10 @@
 //! Reading on from a cursor, and closing it.
 
-use pulkdb_engine::{ClientCursor, CursorInfo};
+use std::time::{Duration, Instant};
+
+use pulkdb_engine::{ClientCursor, CursorInfo, Txn, storage_error};
 use pulkdb_pipeline::{Run, cursors};
+use pulkdb_storage::Position;
 use pulkdb_value::arguments::{Field, FromArgument, wrong_type};
 use pulkdb_value::{
     Array, Code, Document, DocumentBuilder, Namespace, Result, Str, Type, Value, arguments, array, bail,
@@ -14,6 +17,11 @@ pub const COMMANDS: &[Command] = &[
     Command::new("getMore", get_more).for_any_user().in_transactions().stable(),
     Command::new("killCursors", kill_cursors).for_any_user().in_transactions().stable(),
 ];
+
+/// How long an `awaitData` cursor waits when `getMore` has no `maxTimeMS`.
+const DEFAULT_WAIT: Duration = Duration::from_secs(1);
+/// A commit ends a wait at once, but a kill is noticed only this often.
+const KILL_CHECK: Duration = Duration::from_millis(100);
 
 arguments! {
     /// The `cursor` argument of commands that list things.
@@ -52,8 +60,9 @@ fn get_more(op: &mut Operation) -> Result<Document> {
     let namespace = Namespace::checked(op.database, &collection)?;
     let cursors = &op.server.engine.cursors;
     let mut cursor = cursors.take(id, |info| check_owner(op, id, &namespace, info))?;
-    op.cx.set_deadline(cursor.info.time_left.map(|left| op.cx.started() + left));
-    let reply = next_batch(op, id, &mut cursor, batch_size.filter(|size| *size > 0).unwrap_or(u64::MAX));
+    let time_left = cursor.info.time_left.filter(|_| !cursor.info.awaits_data);
+    op.cx.set_deadline(time_left.map(|left| op.cx.started() + left));
+    let reply = await_batch(op, id, &mut cursor, batch_size.filter(|size| *size > 0).unwrap_or(u64::MAX));
     if reply.is_err() || cursor.is_finished() {
         cursors.remove(id);
     } else {
@@ -90,20 +99,60 @@ fn check_owner(op: &Operation, id: i64, namespace: &Namespace, info: &CursorInfo
         _ => {}
     }
     ensure!(
-        !op.body.contains("maxTimeMS"),
+        info.awaits_data || !op.body.contains("maxTimeMS"),
         Code::BadValue,
         "cannot set maxTimeMS on getMore command for a non-awaitData cursor"
     );
     Ok(())
 }
 
-fn next_batch(op: &Operation, id: i64, cursor: &mut ClientCursor, size: u64) -> Result<Document> {
-    let txn = op.access.read()?;
+/// The next batch. An `awaitData` cursor reads again after each commit, until it has results or its
+/// `maxTimeMS` is up.
+fn await_batch(op: &Operation, id: i64, cursor: &mut ClientCursor, size: u64) -> Result<Document> {
+    let asked = op.body.get_ref("maxTimeMS").as_exact_i64();
+    let until = op.cx.started() + asked.map_or(DEFAULT_WAIT, |millis| Duration::from_millis(millis as u64));
+    loop {
+        let txn = op.access.read()?;
+        let (reply, is_empty) = next_batch(op, &txn, id, cursor, size)?;
+        let seen = txn.position();
+        drop(txn);
+        if !(is_empty
+            && cursor.info.awaits_data
+            && !cursor.is_finished()
+            && await_change(op, id, seen, until)?)
+        {
+            return Ok(reply);
+        }
+    }
+}
+
+/// Whether something changed after `seen` in time, with the cursor still open.
+fn await_change(op: &Operation, id: i64, seen: Position, until: Instant) -> Result<bool> {
+    while Instant::now() < until && op.server.engine.cursors.info(id).is_some() {
+        let pause = until.min(Instant::now() + KILL_CHECK);
+        let changed = op.cx.blocking(|| op.server.store.wait_for_change(seen, pause));
+        op.cx.check_now()?;
+        if changed.map_err(storage_error)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The reply, and whether its batch is empty.
+fn next_batch(
+    op: &Operation,
+    txn: &Txn,
+    id: i64,
+    cursor: &mut ClientCursor,
+    size: u64,
+) -> Result<(Document, bool)> {
     let mut reply = DocumentBuilder::with_capacity(4096);
-    reply
+    let is_empty = reply
         .push_document("cursor", |fields| {
-            let filled = fields
-                .push_array("nextBatch", |batch| cursor.fill(Run { cx: &op.cx, source: &txn }, size, batch));
+            let filled = fields.push_array("nextBatch", |batch| {
+                cursor.fill(Run { cx: &op.cx, source: txn }, size, batch).map(|()| batch.is_empty())
+            });
             fields.push("id", if cursor.is_finished() { 0 } else { id }).push("ns", &cursor.info.namespace);
             filled
         })
@@ -114,7 +163,7 @@ fn next_batch(op: &Operation, id: i64, cursor: &mut ClientCursor, size: u64) -> 
                 fault.context("Executor error during getMore")
             }
         })?;
-    Ok(reply.finish())
+    Ok((reply.finish(), is_empty))
 }
 
 fn kill_cursors(op: &mut Operation) -> Result<Document> {

@@ -52,6 +52,7 @@ impl Operation<'_> {
             session: self.generic.session,
             owner: self.cursor_owner(),
             never_expires: false,
+            awaits_data: false,
             time_left: self.generic.max_time,
         };
         ClientCursor::new(rows, info)
