@@ -23,7 +23,7 @@ pub(super) fn complete(spec: &Document) -> Result<Document> {
     }
     let fault = match version.as_f64() {
         Some(number) if (1.0..5.0).contains(&number) => return Ok(spec.clone()),
-        Some(number) if number.is_normal() => "unsupported",
+        Some(number) if number.is_finite() => "unsupported",
         _ => "Invalid value for",
     };
     bail!(

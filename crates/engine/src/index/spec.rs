@@ -29,9 +29,7 @@ const OPTIONS: &[(&str, Check)] = &[
     ("collation", |name, value| check_type(name, value, Type::Document)),
     ("storageEngine", |name, value| check_type(name, value, Type::Document)),
     ("ns", |_, _| Ok(())),
-    ("weights", |name, value| {
-        value.as_str().map_or_else(|| check_type(name, value, Type::Document), |_| Ok(()))
-    }),
+    ("weights", check_weights),
     ("default_language", |name, value| check_type(name, value, Type::String)),
     ("language_override", |name, value| check_type(name, value, Type::String)),
     ("textIndexVersion", check_number),
@@ -57,10 +55,15 @@ pub fn normalize(spec: &Document, collection: &Collection) -> Result<Document> {
         })?,
         None => collection.collation.clone(),
     };
+    if let Some(filter) = spec.get("partialFilterExpression").as_document() {
+        partial_filter(filter, collation.clone())
+            .map_err(|fault| fault.context(format_args!("Error in specification {spec}")))?;
+    }
     check_partial(spec, &collation)
         .map_err(|fault| fault.context(format_args!("Error in specification {completed}")))?;
 
-    let shown = completed.with("collation", collation.as_ref().map(Collation::to_document));
+    let shown =
+        completed.without(&["collation"]).with("collation", collation.as_ref().map(Collation::to_document));
     let in_spec = |fault: Error| fault.context(format_args!("Error in specification {shown}"));
     kind::check_collation(spec, collation.as_ref()).map_err(in_spec)?;
 
@@ -129,6 +132,15 @@ fn check_flag(name: &str, value: &Value) -> Result<()> {
         "The field '{name} has value {name}: {value}, which is not convertible to bool"
     );
     Ok(())
+}
+
+/// Of strings and arrays only `"$**"` is accepted, but the others are refused later, in other words.
+fn check_weights(name: &str, value: &Value) -> Result<()> {
+    if matches!(value, Value::String(_) | Value::Array(_)) {
+        Ok(())
+    } else {
+        check_type(name, value, Type::Document)
+    }
 }
 
 fn check_number(name: &str, value: &Value) -> Result<()> {
@@ -206,7 +218,11 @@ fn check_partial_node(node: &Node) -> Result<()> {
         Node::Always(_)
         | Node::Field(
             _,
-            Predicate::Compare(..) | Predicate::In(_) | Predicate::Exists | Predicate::Type(_),
+            Predicate::Compare(..)
+            | Predicate::In(_)
+            | Predicate::Exists
+            | Predicate::Type(_)
+            | Predicate::Geo(_),
         ) => Ok(()),
         _ => bail!(
             Code::CannotCreateIndex,

@@ -103,9 +103,11 @@ impl FieldBounds<'_> {
                 .of_predicate(&Predicate::Compare(Comparison::Eq, Value::Null))
                 .map(|null| Bounds { exact: false, ..null });
         }
-        let positive = self
-            .of_predicate(predicate)
-            .filter(|bounds| bounds.exact && matches!(self.field.role, Role::Value))?;
+        let positive = self.of_values(predicate).filter(|bounds| match self.field.role {
+            Role::Value => bounds.exact,
+            Role::Leaf => bounds.exact && !bounds.present,
+            Role::Hash | Role::Cell(_) | Role::Derived => false,
+        })?;
         Some(Bounds::new(positive.intervals.complement(), self.field.arrays.is_empty()))
     }
 

@@ -52,6 +52,8 @@ impl Implication<'_> {
                 Predicate::ElemMatchObject(_) | Predicate::ElemMatchValue(_) | Predicate::Size(_),
                 Predicate::Exists,
             ) => true,
+            (Predicate::Geo(_), Predicate::Exists) => true,
+            (Predicate::Geo(narrow), Predicate::Geo(wide)) => narrow.implies(wide),
             (_, Predicate::Exists) => bounds.is_some_and(|bounds| bounds.present),
             (Predicate::Type(narrow), Predicate::Type(wide)) => {
                 narrow.types().all(|kind| wide.contains(kind))

@@ -92,7 +92,9 @@ impl Chooser<'_> {
                 }
                 arrays.insert(depth);
                 if next.and_then(Path::position).is_some() {
-                    if self.is_marked(index, Marker::NestedArray, &spelling)? || longer.len() > MAX_SPELLINGS
+                    let goes_on = depth + 1 < path.depth();
+                    if goes_on && self.is_marked(index, Marker::NestedArray, &spelling)?
+                        || longer.len() > MAX_SPELLINGS
                     {
                         return Ok(None);
                     }

@@ -1,3 +1,4 @@
 //! Tests of the running server.
 
 mod planner;
+mod search;

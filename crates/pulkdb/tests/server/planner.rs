@@ -96,9 +96,18 @@ impl Generator {
 
     fn index(&mut self, paths: &[&str], name: usize) -> Document {
         let mut spec = DocumentBuilder::new();
-        spec.push("key", self.pattern(paths))
-            .push("name", name.to_string())
-            .push("collation", self.collation());
+        let (pattern, path) = (self.pattern(paths), self.pick(paths));
+        let pattern = match self.rng.u32(..12) {
+            0 => pattern.with(path, "hashed"),
+            1 => doc! { "$**": self.pick(&[1, -1]) },
+            2 => doc! { "c": 1, (self.pick(&["a.$**", "b.$**", "a.x.$**"])): 1 },
+            3 => {
+                spec.push("wildcardProjection", doc! { path: self.rng.bool() });
+                doc! { "$**": 1 }
+            }
+            _ => pattern,
+        };
+        spec.push("key", pattern).push("name", name.to_string()).push("collation", self.collation());
         match self.rng.u32(..6) {
             0 => spec.push("sparse", true),
             1 => spec.push("partialFilterExpression", self.filter(paths, 1)),

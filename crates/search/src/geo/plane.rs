@@ -91,7 +91,7 @@ impl FlatShape {
         }
     }
 
-    fn bounds(&self) -> (Point, Point) {
+    pub fn bounds(&self) -> (Point, Point) {
         match *self {
             Self::Box { low, high } => (low, high),
             Self::Circle { center: Point { x, y }, radius } => {

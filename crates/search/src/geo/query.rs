@@ -42,12 +42,12 @@ impl GeoQuery {
         let Some((specifier, shape)) = specifiers.next() else {
             bail!(Code::BadValue, "geo query doesn't have any geometry")
         };
+        let (within, region) = (operator != "$geoIntersects", Region::parse(specifier, shape)?);
         ensure!(
             specifiers.next().is_none(),
             Code::BadValue,
             "$geoWithin doesn't accept multiple shapes {operator}: {operand}"
         );
-        let (within, region) = (operator != "$geoIntersects", Region::parse(specifier, shape)?);
         match &region {
             Region::Shapes(parts)
                 if within && !parts.iter().any(|part| matches!(part, Shape::Polygon(_))) =>
@@ -91,6 +91,19 @@ impl GeoQuery {
             Region::Shapes(parts) => {
                 shapes.iter().any(|shape| parts.iter().any(|part| part.intersects(shape)))
             }
+        }
+    }
+
+    /// Whether all that matches this query surely matches `other`.
+    pub fn implies(&self, other: &Self) -> bool {
+        match (&self.region, &other.region) {
+            (Region::Shapes(parts), Region::Shapes(_) | Region::Cap(_)) => {
+                self.within && other.within && other.matches_shapes(parts)
+            }
+            (Region::Flat(narrow), Region::Flat(wide @ FlatShape::Box { .. })) => {
+                <[Point; 2]>::from(narrow.bounds()).into_iter().all(|corner| wide.contains(corner))
+            }
+            _ => false,
         }
     }
 
