@@ -19,7 +19,7 @@ use crate::local::{Layers, State};
 use crate::{Position, Result, Space};
 
 /// How many chunks one step of the sweep deletes, so that it never holds up a checkpoint for long.
-const SWEEP_STEP: u64 = 512;
+const SWEEP_STEP: usize = 256;
 
 /// Whoever holds this writes the pages.
 pub(super) struct Checkpointer {
@@ -27,12 +27,14 @@ pub(super) struct Checkpointer {
     generation: Arc<Generation>,
     /// Replaced chunks, oldest first, each lot with the last generation of snapshots that reads it.
     garbage: VecDeque<(Weak<Generation>, Vec<Range<u64>>)>,
+    /// How many chunks the last checkpoint wrote.
+    last_written: u64,
 }
 
 impl Checkpointer {
     pub fn new(mut manifest: Manifest, generation: Arc<Generation>) -> Self {
         let garbage = VecDeque::from([(Weak::new(), std::mem::take(&mut manifest.garbage))]);
-        Self { manifest, generation, garbage }
+        Self { manifest, generation, garbage, last_written: 0 }
     }
 
     pub fn pages(&self) -> &Pages {
@@ -70,6 +72,10 @@ impl Checkpointer {
         if manifest.position == self.manifest.position {
             return Ok(());
         }
+        // However busy the store, pages are deleted faster than they are written.
+        for _ in 0..(2 * self.last_written).div_ceil(SWEEP_STEP as u64) {
+            self.sweep(disk)?;
+        }
         let pages = &self.generation.pages;
         let first_page = pages.next_id();
         let mut replaced = Vec::new();
@@ -85,6 +91,7 @@ impl Checkpointer {
         });
         drop(state);
         manifest.next_page = pages.next_id();
+        self.last_written = manifest.next_page - first_page;
         let unused = first_page..manifest.next_page;
         manifest.spaces = match written.and_then(|spaces| pages.flush().map(|()| spaces)) {
             Ok(spaces) => spaces,
@@ -154,26 +161,27 @@ impl Checkpointer {
 
     /// Deletes some of the chunks that no snapshot reads, and says whether there were any.
     pub fn sweep(&mut self, disk: &Disk) -> Result<bool> {
-        let pages = &self.generation.pages;
-        let mut left = SWEEP_STEP;
-        while left > 0
+        let mut ids = Vec::new();
+        while ids.len() < SWEEP_STEP
             && let Some((readers, lot)) = self.garbage.front_mut()
             && readers.strong_count() == 0
         {
-            let Some(ids) = lot.last_mut() else {
-                self.garbage.pop_front();
-                continue;
-            };
-            let end = ids.end.min(ids.start + left);
-            pages.recover()?;
-            pages.remove(ids.start..end)?;
-            left -= end - ids.start;
-            disk.garbage_pages.fetch_sub(end - ids.start, Relaxed);
-            disk.swept_pages.fetch_add(end - ids.start, Relaxed);
-            ids.start = end;
-            lot.pop_if(|ids| ids.is_empty());
+            match lot.last_mut().map(Range::next) {
+                Some(Some(id)) => ids.push(id),
+                Some(None) => drop(lot.pop()),
+                None => drop(self.garbage.pop_front()),
+            }
         }
-        Ok(left < SWEEP_STEP)
+        if ids.is_empty() {
+            return Ok(false);
+        }
+        if let Err(error) = self.pages().recover().and_then(|()| self.pages().remove(&ids)) {
+            self.garbage.push_front((Weak::new(), coalesce(ids.iter().map(|&id| id..id + 1).collect())));
+            return Err(error);
+        }
+        disk.garbage_pages.fetch_sub(ids.len() as u64, Relaxed);
+        disk.swept_pages.fetch_add(ids.len() as u64, Relaxed);
+        Ok(true)
     }
 }
 

@@ -9,12 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 use crate::{Error, Position, Result, Statistics, Transaction};
 use conflicts::LastWrites;
 pub(crate) use space_map::SpaceMap;
 pub(crate) use state::{Layers, State};
+
+/// About 20 µs.
+const SPINS: usize = 1000;
 
 /// Readers take the latest state and never wait for a commit. Commits take turns.
 pub(crate) struct Head {
@@ -67,7 +70,7 @@ impl Head {
             .ok_or_else(|| Error::Unavailable("the transaction did not start from this store".into()))?;
         // Declared first so that the old state is freed after the turn has passed on.
         let current;
-        let mut last_writes = self.turn.lock();
+        let mut last_writes = self.take_turn();
         if self.is_closed() {
             return Err(closed());
         }
@@ -99,6 +102,17 @@ impl Head {
             self.changed.notify_all();
         }
         Ok(position)
+    }
+
+    /// A commit is over sooner than a sleeping thread can be woken, so it pays to spin for a while.
+    fn take_turn(&self) -> MutexGuard<'_, LastWrites> {
+        for _ in 0..SPINS {
+            if let Some(turn) = self.turn.try_lock() {
+                return turn;
+            }
+            std::hint::spin_loop();
+        }
+        self.turn.lock()
     }
 
     /// Changes how the latest state is held, between two commits. What it holds must stay the same.

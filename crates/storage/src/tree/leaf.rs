@@ -1,4 +1,8 @@
 //! A sorted run of entries packed into one buffer, so that copying it is two `memcpy`s.
+//!
+//! A search costs what its cache misses cost. So each slot carries the four key bytes that follow the
+//! prefix common to the leaf, and a search reads slots in two sweeps whose misses overlap. It looks at
+//! whole keys only to settle ties.
 
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
@@ -14,6 +18,9 @@ const MAX_INLINE: usize = 1024;
 /// In [`Slot::value`], marks an index into [`Leaf::shared`].
 const SHARED: u32 = 1 << 31;
 const TOMBSTONE: u32 = u32::MAX;
+const MAX_PREFIX: usize = 31;
+/// The first sweep of a search reads one slot in this many.
+const STRIDE: usize = 16;
 
 /// What an entry holds.
 #[derive(Clone, Copy)]
@@ -36,6 +43,8 @@ impl<'a> Value<'a> {
 
 #[derive(Clone, Copy)]
 struct Slot {
+    /// As [`head`] gives it.
+    head: u32,
     /// Where the key starts. An inline value follows it.
     offset: u32,
     key_len: u32,
@@ -62,6 +71,9 @@ pub(crate) struct Leaf {
     shared: Vec<Bytes>,
     /// The bytes of `data` that no slot points to.
     garbage: usize,
+    /// Every key starts with the first `prefix_len` bytes of this.
+    prefix: [u8; MAX_PREFIX],
+    prefix_len: u8,
 }
 
 /// Orders keys. Most differ in their first eight bytes, which spares the call to `memcmp`.
@@ -73,6 +85,30 @@ pub(crate) fn compare(a: &[u8], b: &[u8]) -> Ordering {
         return u64::from_be_bytes(*a).cmp(&u64::from_be_bytes(*b));
     }
     a.cmp(b)
+}
+
+/// The four bytes after the prefix, padded with zeros. Heads are in the order of their keys.
+#[inline]
+fn head(key: &[u8], prefix_len: u8) -> u32 {
+    let rest = &key[prefix_len.into()..];
+    match rest.first_chunk() {
+        Some(bytes) => u32::from_be_bytes(*bytes),
+        None => rest.iter().zip([24, 16, 8]).map(|(&byte, shift)| u32::from(byte) << shift).sum(),
+    }
+}
+
+/// How many bytes two keys start with alike.
+#[inline]
+pub(crate) fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
+    let mut shared = 0;
+    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks().0) {
+        let difference = u64::from_be_bytes(*a) ^ u64::from_be_bytes(*b);
+        if difference != 0 {
+            return shared + difference.leading_zeros() as usize / 8;
+        }
+        shared += 8;
+    }
+    shared + a[shared..].iter().zip(&b[shared..]).take_while(|(a, b)| a == b).count()
 }
 
 impl Leaf {
@@ -132,7 +168,18 @@ impl Leaf {
     /// Where a key is, or else where it would go.
     #[inline]
     pub fn search(&self, key: &[u8]) -> Result<usize, usize> {
-        self.slots.binary_search_by(|&slot| compare(self.key_in(slot), key))
+        let shared = shared_prefix(&self.prefix, key);
+        if shared < self.prefix_len.into() {
+            return Err(if key.get(shared) < Some(&self.prefix[shared]) { 0 } else { self.len() });
+        }
+        let head = head(key, self.prefix_len);
+        let blocks = self.slots.chunks_exact(STRIDE).filter(|block| block[STRIDE - 1].head < head).count();
+        let block = &self.slots[blocks * STRIDE..];
+        let first = blocks * STRIDE + block.iter().take(STRIDE).filter(|slot| slot.head < head).count();
+        let rest = &self.slots[first..];
+        let ties = rest.iter().take_while(|slot| slot.head == head).count();
+        let found = rest[..ties].binary_search_by(|&slot| compare(self.key_in(slot), key));
+        found.map(|at| first + at).map_err(|at| first + at)
     }
 
     /// As [`Self::search`], for a key that is likely to come after all the others.
@@ -152,16 +199,15 @@ impl Leaf {
 
     /// The entries that lie in `range`.
     pub fn within(&self, (lower, upper): KeyRange) -> Range<usize> {
-        let Some(last) = self.len().checked_sub(1) else { return 0..0 };
         let start = match lower {
-            Bound::Included(key) if compare(key, self.key(0)).is_gt() => self.count_before(key),
-            Bound::Excluded(key) if compare(key, self.key(0)).is_ge() => self.count_through(key),
-            _ => 0,
+            Bound::Included(key) => self.count_before(key),
+            Bound::Excluded(key) => self.count_through(key),
+            Bound::Unbounded => 0,
         };
         let end = match upper {
-            Bound::Included(key) if compare(key, self.key(last)).is_lt() => self.count_through(key),
-            Bound::Excluded(key) if compare(key, self.key(last)).is_le() => self.count_before(key),
-            _ => self.len(),
+            Bound::Included(key) => self.count_through(key),
+            Bound::Excluded(key) => self.count_before(key),
+            Bound::Unbounded => self.len(),
         };
         start..end
     }
@@ -180,6 +226,9 @@ impl Leaf {
     #[inline]
     pub fn insert(&mut self, at: usize, key: &[u8], value: Value) {
         let slot = self.append(key, value);
+        if self.slots.len() == self.slots.capacity() {
+            self.slots.reserve_exact(self.len() / 2 + 4);
+        }
         self.slots.insert(at, slot);
     }
 
@@ -191,16 +240,52 @@ impl Leaf {
             Value::Borrowed(bytes) => (&[], self.share(Bytes::copy_from_slice(bytes))),
             Value::Shared(bytes) => (&[], self.share(bytes.clone())),
         };
-        let slot = Slot { offset: self.data.len() as u32, key_len: key.len() as u32, value };
-        self.data.reserve(key.len() + inline.len());
+        self.cover(key);
+        let head = head(key, self.prefix_len);
+        let slot = Slot { head, offset: self.data.len() as u32, key_len: key.len() as u32, value };
+        let needed = key.len() + inline.len();
+        if self.data.capacity() - self.data.len() < needed {
+            self.data.reserve_exact(needed + self.data.len() / 2);
+        }
         self.data.extend_from_slice(key);
         self.data.extend_from_slice(inline);
         slot
     }
 
+    /// Makes the prefix one that `key` starts with too.
+    #[inline]
+    fn cover(&mut self, key: &[u8]) {
+        if self.slots.is_empty() {
+            let len = key.len().min(MAX_PREFIX);
+            self.prefix[..len].copy_from_slice(&key[..len]);
+            self.prefix_len = len as u8;
+            return;
+        }
+        let shared = shared_prefix(&self.prefix, key);
+        if shared < self.prefix_len.into() {
+            self.prefix_len = shared as u8;
+            for slot in &mut self.slots {
+                slot.head = head(&self.data[slot.offset as usize..slot.key_end()], self.prefix_len);
+            }
+        }
+    }
+
     fn share(&mut self, value: Bytes) -> u32 {
         self.shared.push(value);
         SHARED + self.shared.len() as u32 - 1
+    }
+
+    pub fn replace(&mut self, at: usize, key: &[u8], value: Value) {
+        let slot = self.slots[at];
+        match value {
+            Value::Borrowed(bytes) if slot.value < SHARED && bytes.len() == slot.inline_len() => {
+                self.data[slot.key_end()..][..bytes.len()].copy_from_slice(bytes);
+            }
+            _ => {
+                self.remove(at);
+                self.insert(at, key, value);
+            }
+        }
     }
 
     pub fn remove(&mut self, at: usize) {
@@ -209,9 +294,33 @@ impl Leaf {
             self.shared[(slot.value - SHARED) as usize] = Bytes::new();
         }
         self.garbage += slot.key_len as usize + slot.inline_len();
-        if self.garbage * 2 > self.data.len() || self.shared.len() > 2 * self.len() + 8 {
+        if self.garbage * 3 > self.data.len() || self.shared.len() > 2 * self.len() + 8 {
             *self = self.part(0..self.len());
         }
+    }
+
+    /// Moves the last entry to a new leaf, which has room to grow as large as this one.
+    pub fn split_last(&mut self) -> Self {
+        let last = self.len() - 1;
+        let mut upper =
+            Self::with_capacity(self.len(), self.data.len().min(super::MAX_LEAF_BYTES) + self.room());
+        upper.push(self.key(last), self.value(last));
+        self.remove(last);
+        if self.data.capacity() > self.data.len() * 5 / 4 {
+            self.shrink();
+        }
+        upper
+    }
+
+    pub fn split_half(&mut self) -> Self {
+        let upper = self.part(self.len() / 2..self.len());
+        *self = self.part(0..self.len() / 2);
+        upper
+    }
+
+    /// Enough for one more entry like those so far.
+    fn room(&self) -> usize {
+        (self.data.len() / self.len().max(1)).min(MAX_INLINE) + 16
     }
 
     /// A tightly packed copy of some entries.
@@ -226,14 +335,14 @@ impl Leaf {
 }
 
 impl Clone for Leaf {
-    /// A leaf is copied in order to be added to, so the copy has room for one more average entry.
+    /// A leaf is copied in order to be added to, so the copy has room to spare.
     fn clone(&self) -> Self {
-        let room = (self.data.len() / self.len().max(1)).min(MAX_INLINE) + 16;
-        let mut data = Vec::with_capacity(self.data.len() + room);
+        let spare = self.len() / 8 + 1;
+        let mut data = Vec::with_capacity(self.data.len() + spare * self.room());
         data.extend_from_slice(&self.data);
-        let mut slots = SmallVec::with_capacity(self.len() + 1);
+        let mut slots = SmallVec::with_capacity(self.len() + spare);
         slots.insert_from_slice(0, &self.slots);
-        Self { data, slots, shared: self.shared.clone(), garbage: self.garbage }
+        Self { data, slots, shared: self.shared.clone(), ..*self }
     }
 }
 

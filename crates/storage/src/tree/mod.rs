@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use cursor::Cursor;
-pub(crate) use leaf::{Leaf, Value, Values, compare};
+pub(crate) use leaf::{Leaf, Value, Values, compare, shared_prefix};
 
 const MAX_LEAF_ENTRIES: usize = 128;
 const MAX_LEAF_BYTES: usize = 8 << 10;
@@ -73,9 +73,7 @@ impl Tree {
     pub fn insert(&mut self, key: &[u8], value: Value) {
         let root = self.root.get_or_insert_with(|| Node::Leaf(Arc::default()));
         if let Some(split) = root.insert(key, value, true, &mut self.bytes) {
-            let mut branch = Branch { separators: Arc::default(), children: vec![root.clone()] };
-            branch.adopt(0, split);
-            *root = Node::Branch(Arc::new(branch));
+            root.grow(split);
         }
     }
 
@@ -94,11 +92,51 @@ impl Tree {
     /// Writes the entries of `newer` over these. Its tombstones are kept only if there is a layer
     /// below for them to hide.
     pub fn absorb(&mut self, newer: &Tree, keep_tombstones: bool) {
-        for (key, value) in newer.entries() {
-            match value {
-                Value::Tombstone if !keep_tombstones => self.remove(key),
-                _ => self.insert(key, value),
+        if let Some(root) = &newer.root {
+            self.absorb_node(root, keep_tombstones, matches!(root, Node::Branch(_)));
+        }
+    }
+
+    fn absorb_node(&mut self, node: &Node, keep_tombstones: bool, in_bulk: bool) {
+        let leaf = match node {
+            Node::Leaf(leaf) => leaf,
+            Node::Branch(branch) => {
+                return branch
+                    .children
+                    .iter()
+                    .for_each(|child| self.absorb_node(child, keep_tombstones, in_bulk));
             }
+        };
+        let unwanted = |at| !keep_tombstones && matches!(leaf.value(at), Value::Tombstone);
+        // Bulk inserts and index builds bring whole leaves that go at the end, and need no copying.
+        if in_bulk && self.last_key().is_none_or(|last| last < leaf.key(0)) && !(0..leaf.len()).any(unwanted)
+        {
+            return self.append(leaf);
+        }
+        for at in 0..leaf.len() {
+            if unwanted(at) { self.remove(leaf.key(at)) } else { self.insert(leaf.key(at), leaf.value(at)) }
+        }
+    }
+
+    fn last_key(&self) -> Option<&[u8]> {
+        let mut node = self.root.as_ref()?;
+        loop {
+            match node {
+                Node::Leaf(leaf) => return Some(leaf.key(leaf.len() - 1)),
+                Node::Branch(branch) => node = branch.children.last()?,
+            }
+        }
+    }
+
+    fn append(&mut self, leaf: &Arc<Leaf>) {
+        self.bytes += (0..leaf.len()).map(|at| leaf.entry_bytes(at)).sum::<usize>();
+        let upper = Node::Leaf(leaf.clone());
+        let separator = self.last_key().map(|last| separator(last, leaf.key(0)).to_vec());
+        let (Some(root), Some(separator)) = (&mut self.root, separator) else {
+            return self.root = Some(upper);
+        };
+        if let Some(split) = root.append(Split { separator, upper }) {
+            root.grow(split);
         }
     }
 }
@@ -114,41 +152,52 @@ pub(crate) fn separator<'a>(lower: &[u8], upper: &'a [u8]) -> &'a [u8] {
     &upper[..=shared_prefix(lower, upper)]
 }
 
-pub(crate) fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
-
 impl Node {
     fn insert(&mut self, key: &[u8], value: Value, mut last: bool, bytes: &mut usize) -> Option<Split> {
         match self {
             Node::Leaf(leaf) => {
                 let leaf = Arc::make_mut(leaf);
                 let found = search(leaf, key, last);
-                if let Ok(at) = found {
-                    *bytes -= leaf.entry_bytes(at);
-                    leaf.remove(at);
-                }
                 let (Ok(at) | Err(at)) = found;
-                leaf.insert(at, key, value);
+                if found.is_ok() {
+                    *bytes -= leaf.entry_bytes(at);
+                    leaf.replace(at, key, value);
+                } else {
+                    leaf.insert(at, key, value);
+                }
                 *bytes += leaf.entry_bytes(at);
                 let full = leaf.len() > MAX_LEAF_ENTRIES || leaf.packed_bytes() > MAX_LEAF_BYTES;
                 (full && leaf.len() > 1).then(|| {
                     // Ascending keys leave full leaves behind them.
-                    let cut = if last && at + 1 == leaf.len() { at } else { leaf.len() / 2 };
-                    let separator = separator(leaf.key(cut - 1), leaf.key(cut)).to_vec();
-                    let upper = Node::Leaf(Arc::new(leaf.part(cut..leaf.len())));
-                    *leaf = leaf.part(0..cut);
-                    Split { separator, upper }
+                    let upper =
+                        if last && at + 1 == leaf.len() { leaf.split_last() } else { leaf.split_half() };
+                    let separator = separator(leaf.key(leaf.len() - 1), upper.key(0)).to_vec();
+                    Split { separator, upper: Node::Leaf(Arc::new(upper)) }
                 })
             }
             Node::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
                 let at = branch.child_for(key, &mut last);
                 let split = branch.children[at].insert(key, value, last, bytes)?;
-                branch.adopt(at, split);
-                (branch.children.len() > MAX_CHILDREN).then(|| branch.split(last))
+                branch.adopt(at, split, last)
             }
         }
+    }
+
+    /// Adds a leaf to the right of all the others.
+    fn append(&mut self, leaf: Split) -> Option<Split> {
+        let Node::Branch(branch) = self else { return Some(leaf) };
+        let branch = Arc::make_mut(branch);
+        let at = branch.children.len() - 1;
+        let split = branch.children[at].append(leaf)?;
+        branch.adopt(at, split, true)
+    }
+
+    /// Turns a root that has split into a branch above its two parts.
+    fn grow(&mut self, split: Split) {
+        let mut branch = Branch { separators: Arc::default(), children: vec![self.clone()] };
+        branch.adopt(0, split, true);
+        *self = Node::Branch(Arc::new(branch));
     }
 
     /// Returns whether the node is now empty.
@@ -185,9 +234,11 @@ impl Branch {
         at
     }
 
-    fn adopt(&mut self, after: usize, split: Split) {
+    /// Takes in the upper part of a child, and splits in turn if that is one too many.
+    fn adopt(&mut self, after: usize, split: Split, last: bool) -> Option<Split> {
         Arc::make_mut(&mut self.separators).insert(after, &split.separator, Value::Borrowed(&[]));
         self.children.insert(after + 1, split.upper);
+        (self.children.len() > MAX_CHILDREN).then(|| self.split(last))
     }
 
     fn split(&mut self, last: bool) -> Split {

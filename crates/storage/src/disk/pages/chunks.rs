@@ -100,8 +100,10 @@ impl Chunks {
         })
     }
 
-    pub fn remove(&self, mut ids: Range<u64>) -> Result<()> {
-        self.change(|db| ids.try_for_each(|id| db.remove(id.to_be_bytes()).and_then(|_| self.touch(db, id))))
+    pub fn remove(&self, ids: &[u64]) -> Result<()> {
+        self.change(|db| {
+            ids.iter().try_for_each(|&id| db.remove(id.to_be_bytes()).and_then(|_| self.touch(db, id)))
+        })
     }
 
     /// Makes the writes so far durable.

@@ -128,8 +128,8 @@ impl Pages {
         ids.for_each(|id| self.cache.remove(id));
     }
 
-    pub fn remove(&self, ids: Range<u64>) -> Result<()> {
-        self.forget(ids.clone());
+    pub fn remove(&self, ids: &[u64]) -> Result<()> {
+        ids.iter().for_each(|&id| self.cache.remove(id));
         self.chunks.remove(ids)
     }
 
