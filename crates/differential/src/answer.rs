@@ -107,7 +107,7 @@ fn same(a: ValueRef, b: ValueRef, open: Open) -> bool {
         _ if a == b => true,
         (ValueRef::Document(a), ValueRef::Document(b)) => same_fields(a, b, open),
         (ValueRef::Array(a), ValueRef::Array(b)) => same_fields(a.as_document(), b.as_document(), open),
-        (ValueRef::ObjectId(_), ValueRef::ObjectId(_)) => open.upsert,
+        (ValueRef::ObjectId(_), ValueRef::ObjectId(_)) => open.ids,
         _ if open.number_types => equal(a, b, None),
         (ValueRef::Double(a), ValueRef::Double(b)) => {
             a.is_nan() && b.is_nan() || (a - b).abs() < TOLERANCE * a.abs().min(b.abs())
@@ -121,7 +121,7 @@ fn same(a: ValueRef, b: ValueRef, open: Open) -> bool {
 fn same_fields(a: DocumentRef, b: DocumentRef, open: Open) -> bool {
     let [a, b] = [a, b].map(|fields| {
         let mut fields: Vec<_> = fields.iter().collect();
-        if open.upsert {
+        if open.field_order {
             fields.sort_by_key(|(name, _)| *name);
         }
         fields

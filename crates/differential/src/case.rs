@@ -20,8 +20,10 @@ pub struct Collection {
 pub struct Open {
     /// The order of the documents or values.
     pub order: bool,
-    /// The order of the fields that an upsert takes from its filter, and the id that it may generate.
-    pub upsert: bool,
+    /// Where a field stands that an upsert takes from its filter, or that a pipeline removes and sets again.
+    pub field_order: bool,
+    /// The ObjectId that an upsert may generate.
+    pub ids: bool,
     /// Which of several equal numbers stands for them all.
     pub number_types: bool,
     /// Which of several faulty documents raises its error, and what was written before it.
@@ -53,7 +55,8 @@ impl Case {
         let has = |name| listed.refs().any(|item| item.as_str() == Some(name));
         let open = Open {
             order: has("order"),
-            upsert: has("upsert"),
+            field_order: has("field order"),
+            ids: has("ids"),
             number_types: has("number types"),
             error: has("error"),
         };
