@@ -130,6 +130,11 @@ impl Access {
         output
     }
 
+    /// Whether an earlier attempt at this command committed its first step.
+    pub fn has_receipt(&self) -> Result<bool> {
+        self.attempt.map_or(Ok(false), |attempt| Ok(attempt.find(&self.latest()?, 0)?.is_some()))
+    }
+
     fn commit(&mut self, txn: &Txn) -> Result<()> {
         if !txn.store.is_empty() {
             let position = self.engine.store().commit(&txn.store).map_err(storage_error)?;

@@ -7,9 +7,13 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run};
+use pulkdb_storage::Snapshot;
 use pulkdb_value::{
-    ArrayBuilder, Code, Document, MAX_COMMAND_SIZE, MAX_DOCUMENT_SIZE, Namespace, Result, bail, ensure,
+    ArrayBuilder, Code, Document, DocumentBuilder, MAX_COMMAND_SIZE, MAX_DOCUMENT_SIZE, Namespace, Result,
+    Value, bail, ensure,
 };
+
+use crate::Bookmark;
 
 /// Open cursors allowed at once.
 const MAX_CURSORS: usize = 100_000;
@@ -20,6 +24,8 @@ pub struct ClientCursor {
     /// A result that was read and did not fit in its batch.
     held: Option<Document>,
     exhausted: bool,
+    /// In a change stream, the token of the last event that went into a batch.
+    last_token: Value,
     pub info: CursorInfo,
 }
 
@@ -31,6 +37,12 @@ pub struct CursorInfo {
     pub session: Option<[u8; 16]>,
     /// Who may read on, in terms that only the server knows.
     pub owner: Option<Arc<dyn Any + Send + Sync>>,
+    /// The number of the transaction it was opened in.
+    pub transaction: Option<i64>,
+    /// What it reads, if it belongs to a snapshot read.
+    pub snapshot: Option<Arc<dyn Snapshot>>,
+    /// Set for a change stream.
+    pub bookmark: Option<Bookmark>,
     pub never_expires: bool,
     /// A `getMore` that finds nothing waits for a commit.
     pub awaits_data: bool,
@@ -40,7 +52,7 @@ pub struct CursorInfo {
 
 impl ClientCursor {
     pub fn new(rows: Box<dyn Cursor>, info: CursorInfo) -> Self {
-        Self { rows, held: None, exhausted: false, info }
+        Self { rows, held: None, exhausted: false, last_token: Value::Missing, info }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -57,7 +69,13 @@ impl ClientCursor {
         if limit == 0 {
             return Ok(());
         }
-        batch.extend(self.held.take());
+        let mut add = |batch: &mut ArrayBuilder, document: &Document| {
+            batch.push(document);
+            if self.info.bookmark.is_some() {
+                self.last_token = document.get("_id");
+            }
+        };
+        self.held.take().inspect(|held| add(batch, held));
         if self.exhausted || batch.len() as u64 == limit {
             return Ok(());
         }
@@ -72,11 +90,23 @@ impl ClientCursor {
                 self.held = Some(row.document);
                 return Ok(Flow::Stop);
             }
-            batch.push(&row.document);
+            add(batch, &row.document);
             Ok(if batch.len() as u64 == limit { Flow::Stop } else { Flow::Continue })
         })?;
         self.exhausted = progress == Progress::Exhausted;
         Ok(())
+    }
+
+    /// Appends what a reply says of the batch before it: where to resume, or which snapshot it is from.
+    pub fn describe_batch(&self, fields: &mut DocumentBuilder) {
+        let token = |bookmark: &Bookmark| {
+            if self.held.is_some() { self.last_token.clone() } else { bookmark.get().to_document().into() }
+        };
+        fields.push("postBatchResumeToken", self.info.bookmark.as_ref().map(token));
+        fields.push(
+            "atClusterTime",
+            self.info.snapshot.as_ref().map(|snapshot| Value::Timestamp(snapshot.position().0)),
+        );
     }
 
     /// Reads one result ahead, so that a batch that ends the results can say so.

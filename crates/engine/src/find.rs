@@ -167,14 +167,9 @@ impl<'a> Find<'a> {
         sort.dependencies(&mut needs);
         projection.iter().for_each(|projection| projection.dependencies(&mut needs));
         if needs.reads_any_meta() {
-            let searches: [(&dyn Fn(&Node) -> bool, _); 3] = [
-                (&Node::is_text, Meta::TextScore),
-                (&Node::is_near, Meta::GeoNearDistance),
-                (&Node::is_near, Meta::GeoNearPoint),
-            ];
-            let found =
-                searches.into_iter().filter(|(search, _)| filter.root.any(search)).map(|(_, kind)| kind);
-            needs.check_meta(&found.collect::<Vec<_>>())?;
+            let text = filter.root.any(&Node::is_text).then_some(Meta::TextScore);
+            let near = filter.root.any(&Node::is_near).then_some([Meta::GeoNearDistance, Meta::GeoNearPoint]);
+            needs.check_meta(&text.into_iter().chain(near.into_iter().flatten()).collect::<Vec<_>>())?;
             ensure!(
                 !needs.reads_meta(Meta::SortKey) || !sort.is_empty(),
                 Code::BadValue,

@@ -62,12 +62,12 @@ pub struct Engine {
 impl Engine {
     pub fn new(store: Arc<dyn Store>) -> Arc<Self> {
         Arc::new(Self {
-            store,
             catalog: catalog::Cache::default(),
             locks: locks::Locks::default(),
             history: history::History::default(),
-            observed: AtomicU64::new(0),
+            observed: AtomicU64::new(store.snapshot().map_or(0, |snapshot| snapshot.position().0)),
             cursors: Cursors::default(),
+            store,
         })
     }
 

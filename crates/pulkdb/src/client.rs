@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use pulkdb_value::{Binary, Code, Document, KillSwitch};
 
 use crate::auth::Login;
+use crate::sessions::SessionKey;
 
 pub struct Client {
     pub id: u64,
@@ -20,6 +22,18 @@ pub struct Client {
     /// What the driver said about itself in its first `hello`, once there has been one.
     pub metadata: OnceLock<Option<Document>>,
     pub login: Login,
+    pub running: Mutex<Option<Running>>,
+}
+
+/// The operation that a client is running.
+#[derive(Clone)]
+pub struct Running {
+    /// Zero until somebody lists the operation.
+    pub id: i32,
+    pub body: Document,
+    pub started: Instant,
+    pub session: Option<SessionKey>,
+    pub transaction_started: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +46,19 @@ impl Client {
     pub fn remote(&self) -> String {
         self.addresses
             .map_or_else(|| "anonymous unix socket".into(), |addresses| addresses.client.to_string())
+    }
+
+    /// Interrupts the present operation if it is the chosen one, and never the one after it.
+    pub fn kill_if(&self, chosen: impl FnOnce(&Running) -> bool) {
+        if let Some(running) = &*self.running.lock()
+            && chosen(running)
+        {
+            self.kill.kill(Code::Interrupted);
+        }
+    }
+
+    pub fn note_transaction(&self, started: Instant) {
+        self.running.lock().iter_mut().for_each(|running| running.transaction_started = Some(started));
     }
 
     pub fn is_local(&self) -> bool {
@@ -65,6 +92,7 @@ impl Clients {
             kill: Arc::default(),
             metadata: OnceLock::new(),
             login: Login::default(),
+            running: Mutex::new(None),
         });
         open.insert(client.id, client.clone());
         Some(client)

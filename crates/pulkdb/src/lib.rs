@@ -17,11 +17,14 @@ mod commands;
 mod config;
 #[doc(hidden)]
 pub mod dispatch;
+mod fail_points;
 mod host;
+mod housekeeping;
 pub mod log;
 mod net;
 mod parameters;
 mod server;
+mod sessions;
 mod state;
 mod topology;
 

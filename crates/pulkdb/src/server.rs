@@ -133,6 +133,7 @@ impl OpenedServer {
             warn!(target: "control", "{warning}");
         }
         sockets.serve(&state, &handle)?;
+        handle.spawn(crate::housekeeping::run(state.clone()));
         // Test harnesses wait for this phrase, and count the lines that have it.
         let ssl = if state.config.tls.is_some() { "on" } else { "off" };
         info!(target: "network", port, ssl, uri = server.uri, "Waiting for connections");

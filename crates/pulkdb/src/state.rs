@@ -11,8 +11,10 @@ use pulkdb_value::{Context, Document, Result};
 
 use crate::client::Clients;
 use crate::config::Config;
+use crate::fail_points::FailPoints;
 use crate::parameters::Parameters;
 use crate::server::Stopper;
+use crate::sessions::Sessions;
 use crate::topology::Topology;
 
 /// The fixed space of the store that holds the server's own settings, a document each.
@@ -24,6 +26,8 @@ pub struct State {
     pub store: Arc<dyn Store>,
     pub engine: Arc<Engine>,
     pub clients: Clients,
+    pub sessions: Sessions,
+    pub fail_points: FailPoints,
     pub topology: Topology,
     /// The first address listened on. `None` if there are only Unix sockets.
     pub address: Option<SocketAddr>,
@@ -44,6 +48,8 @@ impl State {
         let state = Self {
             topology: Topology::new(config.replica_set.clone()),
             clients: Clients::default(),
+            sessions: Sessions::default(),
+            fail_points: FailPoints::default(),
             engine: Engine::new(store.clone()),
             started: Instant::now(),
             durable_by_default: AtomicBool::new(false),

@@ -12,6 +12,7 @@ use pulkdb_value::{
 };
 
 use crate::dispatch::{Command, Ending, Operation};
+use crate::fail_points;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("getMore", get_more).for_any_user().in_transactions().stable(),
@@ -62,7 +63,10 @@ fn get_more(op: &mut Operation) -> Result<Document> {
     let mut cursor = cursors.take(id, |info| check_owner(op, id, &namespace, info))?;
     let time_left = cursor.info.time_left.filter(|_| !cursor.info.awaits_data);
     op.cx.set_deadline(time_left.map(|left| op.cx.started() + left));
-    let reply = await_batch(op, id, &mut cursor, batch_size.filter(|size| *size > 0).unwrap_or(u64::MAX));
+    op.access.snapshot.clone_from(&cursor.info.snapshot);
+    op.reads_change_stream = cursor.info.bookmark.is_some();
+    let size = batch_size.filter(|size| *size > 0).unwrap_or(u64::MAX);
+    let reply = fail_points::after_cursor_checkout(op).and_then(|()| await_batch(op, id, &mut cursor, size));
     if reply.is_err() || cursor.is_finished() {
         cursors.remove(id);
     } else {
@@ -94,6 +98,23 @@ fn check_owner(op: &Operation, id: i64, namespace: &Namespace, info: &CursorInfo
             bail!(
                 50738,
                 "Cannot run getMore on cursor {id}, which was created in session {own}, in session {now}"
+            )
+        }
+        _ => {}
+    }
+    match (info.transaction, op.generic.txn_number) {
+        (None, Some(now)) => bail!(
+            50739,
+            "Cannot run getMore on cursor {id}, which was not created in a transaction, in transaction {now}"
+        ),
+        (Some(own), None) => bail!(
+            50740,
+            "Cannot run getMore on cursor {id}, which was created in transaction {own}, without a txnNumber"
+        ),
+        (Some(own), Some(now)) if own != now => {
+            bail!(
+                50741,
+                "Cannot run getMore on cursor {id}, which was created in transaction {own}, in transaction {now}"
             )
         }
         _ => {}
@@ -153,6 +174,7 @@ fn next_batch(
             let filled = fields.push_array("nextBatch", |batch| {
                 cursor.fill(Run { cx: &op.cx, source: txn }, size, batch).map(|()| batch.is_empty())
             });
+            cursor.describe_batch(fields);
             fields.push("id", if cursor.is_finished() { 0 } else { id }).push("ns", &cursor.info.namespace);
             filled
         })

@@ -43,6 +43,7 @@ fn explain(op: &mut Operation) -> Result<Document> {
         explain: Some(verbosity),
         rights: None,
         trailer: Document::new(),
+        injected: Document::new(),
         before_reply: BeforeReply::Nothing,
         ..*op
     };

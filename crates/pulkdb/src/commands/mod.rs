@@ -14,6 +14,7 @@ mod information;
 mod parameters;
 mod read;
 mod replica_set;
+mod sessions;
 mod write;
 
 use std::sync::LazyLock;
@@ -43,6 +44,7 @@ static FAMILIES: &[&[Command]] = &[
     parameters::COMMANDS,
     read::COMMANDS,
     replica_set::COMMANDS,
+    sessions::COMMANDS,
     write::COMMANDS,
 ];
 

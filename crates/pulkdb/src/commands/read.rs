@@ -158,7 +158,8 @@ fn distinct(op: &mut Operation) -> Result<Document> {
         ensure!(size <= MAX_DOCUMENT_SIZE, 17217, "distinct too big, 16mb cap");
         Ok(())
     })?;
-    Ok(doc! { "values": values.values().collect::<Array>() })
+    let time = op.access.snapshot.as_ref().map(|snapshot| Value::Timestamp(snapshot.position().0));
+    Ok(doc! { "values": values.values().collect::<Array>(), "atClusterTime": time })
 }
 
 /// The values that the path reaches from its part `depth` on. An array at its end gives its elements.

@@ -51,6 +51,9 @@ impl Operation<'_> {
             namespace,
             session: self.generic.session,
             owner: self.cursor_owner(),
+            transaction: self.generic.txn_number.filter(|_| self.generic.in_transaction),
+            snapshot: self.access.snapshot.clone().filter(|_| !self.generic.in_transaction),
+            bookmark: None,
             never_expires: false,
             awaits_data: false,
             time_left: self.generic.max_time,
@@ -73,6 +76,7 @@ impl Operation<'_> {
             if ending == Ending::LookAhead && size > 0 {
                 cursor.look_ahead(run)?;
             }
+            cursor.describe_batch(fields);
             let namespace = cursor.info.namespace.clone();
             let id =
                 if cursor.is_finished() || ending == Ending::Close { 0 } else { self.keep_cursor(cursor)? };

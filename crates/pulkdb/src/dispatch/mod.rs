@@ -8,12 +8,12 @@ mod operation;
 mod redact;
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 
-use bytes::Bytes;
 use pulkdb_value::{
-    Code, Context, Document, DocumentBuilder, Error, Namespace, Result, bail, doc, ensure, error,
+    Array, Binary, Code, Context, Document, DocumentBuilder, Error, Namespace, Result, Value, ValueRef, bail,
+    doc, ensure, error,
 };
 use pulkdb_wire::{MAX_MESSAGE_SIZE, Message};
 use tracing::{debug, info};
@@ -27,13 +27,10 @@ pub use redact::redacted;
 
 pub use crate::commands::all as commands;
 
-use crate::client::Client;
+use crate::client::{Client, Running};
 use crate::parameters::Parameter;
 use crate::state::State;
-use crate::{auth, commands, net};
-
-/// `{ok: 1.0}`.
-const OK: &[u8] = b"\x11\0\0\0\x01ok\0\0\0\0\0\0\0\xf0\x3f\0";
+use crate::{auth, commands, fail_points, net, sessions};
 
 /// A reply is the fields of `document` and then those of `trailer`. They meet only in the socket, so
 /// a large document is never copied to add `ok`.
@@ -64,7 +61,9 @@ pub fn run(server: &Arc<State>, client: &Arc<Client>, message: &Message) -> Repl
         }
         Err(error) => Reply::failure(&error),
     });
-    panic::catch_unwind(attempt).unwrap_or_else(|panic| {
+    let outcome = panic::catch_unwind(attempt);
+    *client.running.lock() = None;
+    outcome.unwrap_or_else(|panic| {
         let cause =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         let cause = cause.unwrap_or("unknown");
@@ -102,6 +101,8 @@ fn begin<'a>(server: &'a Arc<State>, client: &'a Arc<Client>, message: &'a Messa
         trailer: Document::new(),
         committed: None,
         before_reply: BeforeReply::Nothing,
+        injected: Document::new(),
+        reads_change_stream: false,
     })
 }
 
@@ -128,7 +129,12 @@ fn admit(op: &mut Operation) -> Result<()> {
         ensure!(
             command.in_transactions,
             Code::OperationNotSupportedInTransaction,
-            "Cannot run '{name}' in a multi-document transaction."
+            "Cannot run '{name}' in a multi-document transaction.{}",
+            if name == "count" {
+                " Please see http://dochub.mongodb.org/core/transaction-count for a recommended alternative."
+            } else {
+                ""
+            }
         );
     } else {
         ensure!(
@@ -196,8 +202,17 @@ fn check_primary(op: &Operation) -> Result<()> {
 
 /// Calls the handler of a command that has been admitted. Whatever surrounds every handler belongs here.
 fn execute(op: &mut Operation) -> Result<Document> {
-    ensure!(!op.generic.in_transaction, Code::NotImplemented, "Transactions are not implemented");
-    (op.command.handler)(op)
+    let session = op.generic.session.map(|id| op.session_key(id));
+    let running = Running {
+        id: 0,
+        body: op.body.clone(),
+        started: op.cx.started(),
+        session,
+        transaction_started: None,
+    };
+    *op.client.running.lock() = Some(running);
+    fail_points::before_command(op)?;
+    sessions::transaction::run(op, session)
 }
 
 fn finish(mut op: Operation, result: Result<Document>) -> Reply {
@@ -209,25 +224,43 @@ fn finish(mut op: Operation, result: Result<Document>) -> Reply {
     });
     apply_write_concern(&mut op, result.is_ok());
     log(&op, &result);
-    let document = match result {
-        Ok(document) => document,
-        Err(error) => {
-            return Reply { trailer: op.trailer, before: op.before_reply, ..Reply::failure(&error) };
-        }
-    };
-    let mut trailer = Document::from_stored(Bytes::from_static(OK));
-    if !op.trailer.is_empty() {
-        let mut both = DocumentBuilder::with_capacity(OK.len() + op.trailer.size());
-        both.append(&trailer).append(&op.trailer);
-        trailer = both.finish();
+    let trailer = trailer(&op, result.as_ref().err());
+    match result {
+        Ok(document) => Reply { document, trailer, before: op.before_reply },
+        Err(error) => Reply { trailer, before: op.before_reply, ..Reply::failure(&error) },
     }
-    Reply { document, trailer, before: op.before_reply }
+}
+
+/// What follows the handler's fields: `ok`, the labels and the cluster time.
+fn trailer(op: &Operation, failure: Option<&Error>) -> Document {
+    static NO_SIGNATURE: LazyLock<Document> =
+        LazyLock::new(|| doc! { "hash": Binary::new(0, &[0; 20]), "keyId": 0_i64 });
+    let mut trailer = DocumentBuilder::with_capacity(144);
+    trailer.push("ok", failure.is_none().then_some(1.0)).append(&op.trailer);
+    let concern = op.trailer.get_ref("writeConcernError").as_document();
+    if failure.map_or(concern.is_some(), |failure| failure.labels().is_empty()) {
+        let concern = concern.and_then(|error| error.get("code").as_exact_i32()).map(Code);
+        let labels = op.injected.get("errorLabels").into_array();
+        let labels = labels.unwrap_or_else(|| {
+            Array::from_iter(sessions::error_labels(op, failure.map(Error::code), concern))
+        });
+        trailer.push("errorLabels", (!labels.is_empty()).then_some(labels));
+    }
+    let now = op.server.engine.cluster_time();
+    trailer.push_document("$clusterTime", |time| {
+        _ = time.push("clusterTime", ValueRef::Timestamp(now.0)).push("signature", &*NO_SIGNATURE)
+    });
+    trailer.push("operationTime", ValueRef::Timestamp(op.access.committed().unwrap_or(now).0));
+    trailer.finish()
 }
 
 fn apply_write_concern(op: &mut Operation, succeeded: bool) {
     let concern = op.generic.write_concern.as_deref();
     if let Some(Err(error)) = concern.filter(|_| succeeded).map(WriteConcern::check_satisfiable) {
         op.trailer = op.trailer.with("writeConcernError", write_concern_error(&error));
+    }
+    if let injected @ Value::Document(_) = op.injected.get("writeConcernError") {
+        op.trailer = op.trailer.with("writeConcernError", injected);
     }
     if let (Some(position), BeforeReply::Nothing) = (op.committed.max(op.access.committed()), op.before_reply)
         && concern.map_or_else(|| op.server.durable_by_default.load(Relaxed), WriteConcern::is_durable)

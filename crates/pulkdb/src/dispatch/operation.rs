@@ -35,6 +35,9 @@ pub struct Operation<'a> {
     /// Set by a handler that has written. The reply waits for it to be durable if the write concern asks.
     pub committed: Option<Position>,
     pub before_reply: BeforeReply,
+    /// The data of the `failCommand` fail point, if it struck this command.
+    pub injected: Document,
+    pub reads_change_stream: bool,
 }
 
 /// What the connection does, without holding a thread, between the handler and the reply.
