@@ -133,6 +133,14 @@ fn a_damaged_page_is_named_and_can_be_dropped() {
 }
 
 #[test]
+fn a_snapshot_that_sled_left_unfinished_is_ignored() {
+    let directory = tempfile::tempdir().unwrap();
+    fill(&*open(directory.path()), 1, 600, 0);
+    fs::write(directory.path().join("pages-1/snap.7FFFFFFFFFFFFFFF.generating"), "torn").unwrap();
+    assert!(all(&begin(&*open(directory.path())), 1) == filled(600, 0));
+}
+
+#[test]
 fn random_damage_is_never_served() {
     for seed in seeds(4) {
         let directory = tempfile::tempdir().unwrap();

@@ -186,6 +186,7 @@ impl Chunks {
         if !is_new {
             // sled tidies up on the strength of what it reads, so that has to be on the disk.
             directory::sync(&file)?;
+            remove_drafts(&self.path).doing("tidy", &self.path)?;
         }
         let config = sled::Config::new()
             .path(&self.path)
@@ -210,6 +211,18 @@ impl Chunks {
             Err(_) => Err(damaged("sled found it inconsistent")),
         }
     }
+}
+
+/// sled drafts its snapshot under one name and skips drafts of another, so one that a crash cut short would
+/// keep it from ever opening again.
+fn remove_drafts(path: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(path)? {
+        let file = entry?.path();
+        if file.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(file)?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes each of sled's writes to its file durable before it returns.
