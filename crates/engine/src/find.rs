@@ -103,7 +103,7 @@ impl<'a> Find<'a> {
         let collection = txn.collection(self.namespace)?;
         let environment = self.settings.environment(collection.as_deref(), cx)?;
         if collection.as_ref().is_some_and(|collection| collection.is_view()) {
-            return crate::source::explain_pipeline(&self.as_pipeline(environment)?, txn, verbosity, cx);
+            return crate::explain_pipeline(&self.as_pipeline(environment)?, txn, verbosity, cx);
         }
         let parsed = self.parse(&environment)?;
         let plan = self.plan(txn, collection, &parsed, parsed.projection.as_ref())?;

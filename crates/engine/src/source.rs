@@ -1,9 +1,9 @@
 //! The engine as pipelines see it.
 
-use pulkdb_pipeline::{JoinIndex, Pipeline, Scan, ScanRequest, Source, View};
-use pulkdb_value::{Array, Code, Collation, Context, Document, Namespace, Path, Result, bail, ensure};
+use pulkdb_pipeline::{JoinIndex, Scan, ScanRequest, Source, View};
+use pulkdb_value::{Array, Code, Collation, Context, Namespace, Path, Result, ensure};
 
-use crate::{Plan, Query, Txn, Verbosity};
+use crate::{Plan, Query, Txn};
 
 const MAX_VIEW_DEPTH: usize = 20;
 
@@ -71,9 +71,4 @@ impl Source for Txn {
         let totals = self.collection_totals(&collection)?;
         Ok(Some(JoinIndex { documents: totals.entries as u64, bytes: totals.bytes as u64, keeps_order }))
     }
-}
-
-/// The explanation of a pipeline.
-pub(crate) fn explain_pipeline(_: &Pipeline, _: &Txn, _: Verbosity, _: &Context) -> Result<Document> {
-    bail!(Code::NotImplemented, "a read of a view cannot be explained")
 }

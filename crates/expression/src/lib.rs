@@ -30,7 +30,7 @@ pub use dependencies::Dependencies;
 pub use environment::{Environment, Variable};
 pub use expression::Expression;
 pub use limits::check_nesting;
-pub use operators::{hashed_index_key, operator_names};
+pub use operators::{hashed_index_key, minus, operator_names, plus, quotient, times};
 pub use parse::{check_field_name, parse_field_path};
 pub use slot_based::use_slot_based_habits;
 pub use sort::{SortKey, SortPattern, SortSource};

@@ -1,6 +1,6 @@
 //! Rebuilding a document around one changed path.
 
-use pulkdb_value::{Document, DocumentBuilder, Element, Path, ToValueRef, ValueRef};
+use pulkdb_value::{Document, DocumentBuilder, DocumentRef, Element, Path, ToValueRef, Value, ValueRef};
 
 /// A copy with `value` at `path`, or without the path if the value is missing. Whatever is not a
 /// document on the way is replaced by one.
@@ -56,5 +56,26 @@ impl Carried {
 
     pub fn trim(&self, document: Document) -> Document {
         if self.0.is_some() { self.fields(&document).collect() } else { document }
+    }
+}
+
+/// A copy with `value` at `path` as `$addFields` puts it there: in every element of an array on the way.
+pub(crate) fn add_field(document: &Document, path: &Path, value: ValueRef) -> Document {
+    fn below(old: ValueRef, path: &Path, at: usize, value: ValueRef) -> Value {
+        match old {
+            _ if at == path.depth() => value.to_value(),
+            ValueRef::Array(items) => {
+                Value::Array(items.iter().map(|item| below(item, path, at, value)).collect())
+            }
+            _ => {
+                let fields = old.as_document().map(DocumentRef::to_document).unwrap_or_default();
+                fields.with(path.part(at), below(fields.get_ref(path.part(at)), path, at + 1, value)).into()
+            }
+        }
+    }
+    let name = path.part(0);
+    match path.depth() {
+        1 => document.with(name, value),
+        _ => document.with(name, below(document.get_ref(name), path, 1, value)),
     }
 }

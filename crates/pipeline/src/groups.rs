@@ -20,7 +20,8 @@ use crate::stages::Group;
 use crate::{Cursor, Run, cursors};
 
 /// Merging their states rounds differently, or runs the user's code.
-const SEQUENTIAL: &[&str] = &["$stdDevPop", "$stdDevSamp", "$accumulator", "$median", "$percentile"];
+const SEQUENTIAL: &[&str] =
+    &["$stdDevPop", "$stdDevSamp", "$accumulator", "$_internalJsReduce", "$median", "$percentile"];
 /// The states are measured after this many rows, or as many as there are groups.
 const ROWS_PER_MEASURE: usize = 256;
 const GROUP_OVERHEAD: usize = 64;
@@ -57,6 +58,25 @@ impl Outputs {
 
     pub fn specs(&self) -> impl Iterator<Item = &AccumulatorSpec> {
         self.0.values()
+    }
+
+    pub fn specs_mut(&mut self) -> impl Iterator<Item = &mut AccumulatorSpec> {
+        self.0.values_mut()
+    }
+
+    /// What the accumulators take from a row, after a field of the caller's.
+    pub fn inputs(&self, name: &str, value: &Value, row: &Row, cx: &Context) -> Result<Document> {
+        let mut inputs = DocumentBuilder::new();
+        inputs.push(name, value);
+        for (name, spec) in &self.0 {
+            inputs.push(name, spec.input(row, cx)?);
+        }
+        Ok(inputs.finish())
+    }
+
+    /// Adds what [`Outputs::inputs`] returned.
+    pub fn add_inputs(&self, inputs: &Document, states: &mut States, cx: &Context) -> Result<()> {
+        self.0.keys().zip(states).try_for_each(|(name, state)| state.add(inputs.get_ref(name), cx))
     }
 
     pub fn start(&self, id: &Value, cx: &Context) -> Result<Vec<Box<dyn Accumulator>>> {
@@ -137,9 +157,9 @@ impl Table {
 
     #[inline]
     fn add(&mut self, stage: &Group, row: &Row, key: &mut Vec<u8>, cx: &Context) -> Result<()> {
-        let place = match stage.id.as_constant() {
-            Some(_) if !self.ids.is_empty() => 0,
-            _ => stage.with_key(row, cx, key, |key, id| {
+        let place = match stage.is_constant && !self.ids.is_empty() {
+            true => 0,
+            false => stage.with_key(row, cx, key, |key, id| {
                 self.find(key).or_else(|hash| {
                     let id = id();
                     for spec in stage.outputs.specs() {

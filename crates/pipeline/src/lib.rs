@@ -11,6 +11,8 @@
 pub mod cursors;
 mod edit;
 mod groups;
+mod join;
+mod numbers;
 mod optimize;
 mod parallel;
 mod pipeline;
@@ -21,6 +23,7 @@ mod stage;
 mod stages;
 mod update;
 
+pub use optimize::Plan;
 pub use pipeline::{ParseContext, Pipeline};
 pub use sorter::Sort;
 pub use source::{
@@ -28,5 +31,7 @@ pub use source::{
 };
 pub use spill::Memory;
 pub use stage::{Operation, Stage, StageKind, Trait};
-pub use stages::stage_names;
+pub use stages::{
+    Merge, Output, OutputMode, WhenMatched, WhenNotMatched, stage_names, window_function_names,
+};
 pub use update::UpdatePipeline;

@@ -4,6 +4,7 @@
 //! 2. `$skip` and `$limit` move ahead of stages that turn one row into one, and a `$sort` before
 //!    them keeps only the rows they let through.
 //! 3. Stages that copy or hold rows learn which fields are read later, and carry only those.
+//!    A `$lookup` and the `$unwind` of its output become one stage.
 //! 4. A leading `$match`, `$sort` and `$limit` go to the scan, which may have an index for them.
 
 use std::collections::BTreeSet;
@@ -13,7 +14,7 @@ use pulkdb_query::{Filter, Node};
 use pulkdb_value::{Meta, Path, Result};
 
 use crate::edit::Carried;
-use crate::stages::{GeoNear, Limit, Match, Skip, SortStage, Unwind};
+use crate::stages::{Attach, GeoNear, Group, Limit, Match, Reshape, Skip, SortStage, Unwind};
 use crate::{Cursor, Pipeline, Run, ScanRequest, Stage, cursors};
 
 /// Past this, looking a name up costs more than copying its field.
@@ -21,7 +22,7 @@ const MAX_CARRIED_FIELDS: usize = 16;
 
 /// An optimized pipeline.
 #[derive(Clone)]
-pub(crate) struct Plan {
+pub struct Plan {
     /// `None` if the first stage makes its own rows.
     pub scan: Option<ScanRequest>,
     /// If the scan is asked for an order, the first stage is the `$sort` to fall back on.
@@ -30,11 +31,12 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// Plans `stages` in the place of the pipeline's own.
-    pub fn new(pipeline: &Pipeline, stages: Vec<Stage>) -> Self {
+    pub(crate) fn new(pipeline: &Pipeline, stages: Vec<Stage>) -> Result<Self> {
         let mut stages = optimize(stages);
         if pipeline.generates() {
-            return Self { scan: None, stages };
+            return Ok(Self { scan: None, stages });
         }
+        imitate_slot_based_engine(&mut stages)?;
         let mut filter = match stages.first().and_then(Stage::get::<Match>) {
             Some(Match(filter)) if !filter_needs(filter).reads_any_meta() => Some(filter.clone()),
             _ => None,
@@ -60,7 +62,7 @@ impl Plan {
             limit: sort.map_or_else(|| rows_wanted(&stages), |sort| sort.sort.limit),
             environment: pipeline.context.environment.clone(),
         };
-        Self { scan: Some(scan), stages }
+        Ok(Self { scan: Some(scan), stages })
     }
 
     pub fn open(self, run: Run) -> Result<Box<dyn Cursor>> {
@@ -84,6 +86,10 @@ pub(crate) fn optimize(stages: Vec<Stage>) -> Vec<Stage> {
         } else if stage.get::<Limit>().is_some() || stage.get::<Skip>().is_some() {
             let passed = ordered.iter().rev().take_while(|earlier| earlier.operation.is_one_to_one()).count();
             ordered.insert(ordered.len() - passed, stage);
+        } else if let Some((earlier, unwind)) = ordered.last_mut().zip(stage.get())
+            && let Some(fused) = earlier.get::<Attach>().and_then(|attach| attach.absorb(unwind))
+        {
+            *earlier = Stage::new(earlier.name, fused);
         } else {
             ordered.push(stage);
         }
@@ -96,6 +102,21 @@ pub(crate) fn optimize(stages: Vec<Stage>) -> Vec<Stage> {
         later = later.before(&ordered[at]);
     }
     ordered
+}
+
+/// mongod runs the groups that read straight from a collection in an engine with errors of its own.
+fn imitate_slot_based_engine(stages: &mut [Stage]) -> Result<()> {
+    for stage in stages {
+        if let Some(group) = stage.get::<Group>() {
+            let Some(group) = group.slot_based()? else { break };
+            *stage = Stage::new(stage.name, group);
+        } else if !["$match", "$sort", "$skip", "$limit"].contains(&stage.name)
+            && !matches!(stage.get(), Some(Reshape::Project(projection)) if projection.is_inclusion())
+        {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn filter_needs(filter: &Filter) -> Dependencies {
@@ -157,6 +178,8 @@ fn tune(stage: &Stage, after: &[Stage], later: &Needed) -> Option<Stage> {
     let tuned = if let Some(sort) = stage.get::<SortStage>() {
         let wants_keys = after.iter().filter_map(Stage::needs).any(|needs| needs.reads_meta(Meta::SortKey));
         Stage::new(stage.name, sort.tuned(rows_wanted(after), carried(), wants_keys))
+    } else if let Some(attach) = stage.get::<Attach>() {
+        Stage::new(stage.name, attach.carrying(carried()))
     } else {
         Stage::new(stage.name, Unwind { carried: carried(), ..stage.get::<Unwind>()?.clone() })
     };

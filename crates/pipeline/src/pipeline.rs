@@ -4,10 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, Environment};
-use pulkdb_value::{Array, Code, Document, Meta, Namespace, Result, Value, bail, ensure, error};
+use pulkdb_value::{Array, Code, Document, Meta, Namespace, Result, Value, bail, doc, ensure, error};
 
 use crate::optimize::Plan;
-use crate::{Cursor, Memory, Run, Stage, StageKind, Trait, stages};
+use crate::{Cursor, Memory, Output, Run, Stage, StageKind, Trait, stages};
 
 const MAX_STAGES: usize = 200;
 const MAX_NESTING: usize = 20;
@@ -67,11 +67,18 @@ impl ParseContext {
         Ok(Self { namespace, nesting: self.nesting + 1, ..self.clone() })
     }
 
-    fn kind(&self, name: &str) -> Result<&'static StageKind> {
+    pub(crate) fn kind(&self, name: &str) -> Result<&'static StageKind> {
         let mut kinds = self.extensions.iter().copied().flatten().chain(stages::kinds());
         kinds
             .find(|kind| kind.name == name)
             .ok_or_else(|| error!(40324, "Unrecognized pipeline stage name: '{name}'"))
+    }
+
+    /// Reports the first constant that could not be folded.
+    pub(crate) fn check_folding(&self) -> Result<()> {
+        self.environment
+            .folding_error()
+            .map_or(Ok(()), |error| Err(error.context("Failed to optimize pipeline")))
     }
 
     /// Parses one stage, for a stage that is shorthand for others.
@@ -89,6 +96,14 @@ pub(crate) struct Written {
 }
 
 impl Written {
+    pub fn parse(kind: &'static StageKind, argument: Value, context: &ParseContext) -> Result<Self> {
+        Ok(Self { kind, stages: (kind.parse)(&argument, context)?, argument })
+    }
+
+    pub fn to_document(&self) -> Document {
+        doc! { (self.kind.name): self.argument }
+    }
+
     /// The name that mongod's complaints about its place use.
     pub fn reported_name(&self) -> &'static str {
         self.stages.first().map_or(self.kind.name, |stage| stage.name)
@@ -108,10 +123,7 @@ impl Pipeline {
     pub fn parse(stages: &Array, context: &ParseContext) -> Result<Self> {
         let pipeline = Self::parse_stages(stages, context)?;
         pipeline.check()?;
-        match context.environment.folding_error() {
-            Some(error) => Err(error.context("Failed to optimize pipeline")),
-            None => Ok(pipeline),
-        }
+        context.check_folding().map(|()| pipeline)
     }
 
     /// The array of stages that `value` must be.
@@ -146,9 +158,7 @@ impl Pipeline {
             "A pipeline and those around it must have no more than {MAX_NESTED_STAGES} stages."
         );
         let kinds: Vec<_> = listed.iter().map(|stage| identify(stage, &context)).collect::<Result<_>>()?;
-        let parse = |(kind, argument): (&'static StageKind, Value)| {
-            Ok(Written { kind, stages: (kind.parse)(&argument, &context)?, argument })
-        };
+        let parse = |(kind, argument)| Written::parse(kind, argument, &context);
         let written = kinds.into_iter().map(parse).collect::<Result<_>>()?;
         Ok(Self { written, context, hint: None })
     }
@@ -206,7 +216,7 @@ impl Pipeline {
     fn check_meta(&self) -> Result<()> {
         let mut available: Vec<Meta> = Vec::new();
         for stage in self.stages() {
-            stage.needs().map_or(Ok(()), |needs| stages::check_meta(stage, &needs, &available))?;
+            stage.needs().map_or(Ok(()), |needs| needs.check_meta(&available))?;
             stage.operation.update_meta(&mut available);
         }
         Ok(())
@@ -243,7 +253,7 @@ impl Pipeline {
 
     /// The collections and views whose documents it reads, sub-pipelines included.
     pub fn namespaces(&self) -> Vec<Namespace> {
-        let own = (!self.generates()).then(|| self.namespace().clone());
+        let own = (!self.generates() && !self.context.is_collectionless()).then(|| self.namespace().clone());
         let mut all: Vec<_> =
             own.into_iter().chain(self.sub_pipelines().flat_map(Self::namespaces)).collect();
         all.sort();
@@ -251,9 +261,9 @@ impl Pipeline {
         all
     }
 
-    /// The collection that `$out` or `$merge` writes.
-    pub fn target(&self) -> Option<&Namespace> {
-        self.stages().next_back()?.operation.target()
+    /// Where `$out` or `$merge` wants the rows written.
+    pub fn output(&self) -> Option<&Output> {
+        self.stages().next_back()?.get()
     }
 
     /// Adds the variables and the randomness that the stages depend on.
@@ -283,10 +293,11 @@ impl Pipeline {
         Ok(Some(joined))
     }
 
-    pub(crate) fn plan(&self, run: Run) -> Result<Plan> {
+    /// The optimized stages and the scan that feeds them.
+    pub fn plan(&self, run: Run) -> Result<Plan> {
         let resolved = self.without_view(run)?;
         let pipeline = resolved.as_ref().unwrap_or(self);
-        Ok(Plan::new(pipeline, pipeline.stages().cloned().collect()))
+        Plan::new(pipeline, pipeline.stages().cloned().collect())
     }
 
     /// Optimizes the pipeline and starts it.

@@ -3,12 +3,12 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::{Buf, BufMut, Bytes};
 use pulkdb_value::{Code, Document, Error, Meta, Result, Row, error};
 
-use crate::Run;
+use crate::{Cursor, Run, cursors};
 
 const WRITE_BUFFER: usize = 256 * 1024;
 
@@ -98,4 +98,60 @@ pub(crate) fn take_entry(bytes: &mut Bytes) -> (Bytes, Row) {
         }
     }
     (key, row)
+}
+
+/// Rows that are read more than once. Those past the memory limit are kept in a file.
+pub(crate) struct RowStore {
+    rows: Vec<Row>,
+    room: usize,
+    /// The later rows, and where each of them starts.
+    overflow: Option<(SpillFile, Vec<u64>)>,
+}
+
+impl RowStore {
+    pub fn new(memory: Memory) -> Self {
+        Self { rows: Vec::new(), room: memory.limit, overflow: None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len() + self.overflow.as_ref().map_or(0, |(_, starts)| starts.len())
+    }
+
+    pub fn push(&mut self, row: Row, run: Run) -> Result<()> {
+        let (file, starts) = match (&mut self.overflow, self.room.checked_sub(footprint(&row))) {
+            (Some(overflow), _) => overflow,
+            (none, None) => none.insert((SpillFile::create(run)?, Vec::new())),
+            (None, Some(room)) => {
+                self.room = room;
+                self.rows.push(row);
+                return Ok(());
+            }
+        };
+        starts.push(file.end());
+        file.append(&[], &row)
+    }
+
+    /// Must come between pushing and reading.
+    pub fn flush(&mut self) -> Result<()> {
+        self.overflow.as_mut().map_or(Ok(()), |(file, _)| file.flush())
+    }
+
+    pub fn get(&self, place: usize) -> Result<Row> {
+        match (&self.overflow, place.checked_sub(self.rows.len())) {
+            (Some((file, starts)), Some(at)) => {
+                let end = starts.get(at + 1).copied().unwrap_or(file.end());
+                Ok(take_entry(&mut file.read(starts[at], end)?).1)
+            }
+            _ => Ok(self.rows[place].clone()),
+        }
+    }
+
+    /// The rows at these places.
+    pub fn cursor(
+        self: &Arc<Self>,
+        mut places: impl Iterator<Item = usize> + Send + 'static,
+    ) -> Box<dyn Cursor> {
+        let store = self.clone();
+        cursors::produce(move |_| places.next().map(|place| store.get(place)).transpose())
+    }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use pulkdb_expression::Dependencies;
-use pulkdb_value::{Meta, Namespace, Path, Result, Value};
+use pulkdb_value::{Document, Meta, Path, Result, Value, doc};
 
 use crate::{Cursor, ParseContext, Pipeline, Run};
 
@@ -88,11 +88,6 @@ pub trait Operation: Any + Send + Sync {
     fn sub_pipelines(&self) -> Vec<&Pipeline> {
         Vec::new()
     }
-
-    /// The collection that the stage writes.
-    fn target(&self) -> Option<&Namespace> {
-        None
-    }
 }
 
 /// An operation, under the name that `explain` and messages give it. Cloning is cheap.
@@ -124,6 +119,11 @@ impl Stage {
 
     pub fn get<T: Operation>(&self) -> Option<&T> {
         (&*self.operation as &dyn Any).downcast_ref()
+    }
+
+    /// The stage as `explain` shows it.
+    pub fn explain(&self) -> Document {
+        doc! { (self.name): self.operation.explain() }
     }
 
     /// What the stage reads, if that is known.

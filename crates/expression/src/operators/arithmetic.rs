@@ -23,7 +23,7 @@ macro_rules! widening {
     ($($name:ident = $checked:ident or $operator:tt;)*) => {$(
         /// `None` unless both are numbers.
         #[inline]
-        pub(super) fn $name(a: ValueRef, b: ValueRef) -> Option<Value> {
+        pub fn $name(a: ValueRef, b: ValueRef) -> Option<Value> {
             Pair::widen(a, b)?.$checked().or_else(|| Some(Value::Double(a.as_f64()? $operator b.as_f64()?)))
         }
     )*};
@@ -125,7 +125,7 @@ fn subtract(args: &Args) -> Result<Value> {
 
 /// `None` unless both are numbers.
 #[inline]
-pub(super) fn quotient(a: ValueRef, b: ValueRef) -> Option<Result<Value>> {
+pub fn quotient(a: ValueRef, b: ValueRef) -> Option<Result<Value>> {
     let answer = match Pair::widen(a, b)? {
         _ if !b.is_truthy() => return Some(Err(error!(Code::BadValue, "can't $divide by zero"))),
         Pair::Decimal(a, b) => Value::Decimal(a / b),

@@ -29,6 +29,7 @@ mod sorting;
 mod string;
 mod trigonometry;
 
+pub use arithmetic::{minus, plus, quotient, times};
 pub(crate) use math::coerce_to_long;
 pub(crate) use object::last_value_wins;
 pub use scalar::hashed_index_key;

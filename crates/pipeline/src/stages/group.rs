@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use pulkdb_expression::{Dependencies, Expression};
+use pulkdb_expression::{Dependencies, Expression, use_slot_based_habits};
 use pulkdb_value::{
-    Collation, Context, Document, DocumentBuilder, Meta, Result, Row, Value, ValueRef, bail, doc, ensure, key,
+    Collation, Context, Document, DocumentBuilder, Meta, Result, Row, ToValueRef, Value, ValueRef, bail, doc,
+    ensure, key,
 };
 use smallvec::{SmallVec, smallvec};
 
@@ -17,8 +18,12 @@ pub(super) static STAGES: &[StageKind] = &[
     StageKind::new("$sortByCount", sort_by_count, &[]),
 ];
 
+#[derive(Clone)]
 pub(crate) struct Group {
-    pub id: Expression,
+    /// The parts of the `_id`: the fields of an object, or else the whole of it.
+    parts: Vec<Expression>,
+    names: Option<Vec<Box<str>>>,
+    pub is_constant: bool,
     pub outputs: Outputs,
     pub collation: Option<Collation>,
     pub memory: Memory,
@@ -88,9 +93,27 @@ fn sort_by_count(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>>
 }
 
 impl Group {
-    pub fn stage(id: Expression, outputs: Outputs, context: &ParseContext) -> Stage {
+    fn stage(id: Expression, outputs: Outputs, context: &ParseContext) -> Stage {
         let collation = context.environment.collation.clone();
-        Stage::new("$group", Self { id, outputs, collation, memory: context.memory })
+        let (names, parts) = id.as_object().map(|fields| fields.iter().cloned().unzip()).unzip();
+        let (is_constant, memory) = (id.as_constant().is_some(), context.memory);
+        Stage::new(
+            "$group",
+            Self { parts: parts.unwrap_or(vec![id]), names, is_constant, outputs, collation, memory },
+        )
+    }
+
+    /// The group with the habits of mongod's slot-based engine, if that can run it.
+    pub fn slot_based(&self) -> Result<Option<Self>> {
+        let mut group = self.clone();
+        Ok(use_slot_based_habits(&mut group.parts, group.outputs.specs_mut())?.then_some(group))
+    }
+
+    fn id<T: ToValueRef>(&self, mut parts: impl Iterator<Item = T>) -> Value {
+        match &self.names {
+            Some(names) => names.iter().zip(parts).collect::<Document>().into(),
+            None => parts.next().to_value_ref().to_value(),
+        }
     }
 
     /// Writes the key of a row's `_id`. `then` is also given a way to build the `_id`, which few rows need.
@@ -103,23 +126,22 @@ impl Group {
         key: &mut Vec<u8>,
         then: impl FnOnce(&[u8], &dyn Fn() -> Value) -> Result<T>,
     ) -> Result<T> {
-        let or_null = |value| if ValueRef::is_missing(value) { ValueRef::Null } else { value };
         key.clear();
-        let Some(fields) = self.id.as_object() else {
+        if let [only] = &self.parts[..] {
             let mut slot = Value::Missing;
-            let id = or_null(self.id.evaluate_ref(row, cx, &mut slot)?);
-            key::encode(id, self.collation.as_ref(), key);
-            return then(key, &|| id.to_value());
-        };
-        let mut slots: SmallVec<[Value; 4]> = smallvec![Value::Missing; fields.len()];
-        let mut parts = SmallVec::<[ValueRef; 4]>::new();
-        for ((_, part), slot) in fields.iter().zip(&mut slots) {
-            let value = part.evaluate_ref(row, cx, slot)?;
-            let value = if fields.len() == 1 && value.is_missing() { ValueRef::Null } else { value };
+            let value = only.evaluate_ref(row, cx, &mut slot)?;
+            let value = if value.is_missing() { ValueRef::Null } else { value };
             key::encode(value, self.collation.as_ref(), key);
-            parts.push(value);
+            return then(key, &|| self.id([value].into_iter()));
         }
-        then(key, &|| fields.iter().map(|(name, _)| name).zip(&parts).collect::<Document>().into())
+        let mut slots: SmallVec<[Value; 4]> = smallvec![Value::Missing; self.parts.len()];
+        let mut values = SmallVec::<[ValueRef; 4]>::new();
+        for (part, slot) in self.parts.iter().zip(&mut slots) {
+            let value = part.evaluate_ref(row, cx, slot)?;
+            key::encode(value, self.collation.as_ref(), key);
+            values.push(value);
+        }
+        then(key, &|| self.id(values.iter()))
     }
 }
 
@@ -130,12 +152,14 @@ impl Operation for Group {
 
     fn explain(&self) -> Value {
         let mut shown = DocumentBuilder::new();
-        shown.push("_id", self.id.to_value()).append(&self.outputs.explain());
+        shown
+            .push("_id", self.id(self.parts.iter().map(Expression::to_value)))
+            .append(&self.outputs.explain());
         shown.finish().into()
     }
 
     fn dependencies(&self, needs: &mut Dependencies) -> Option<()> {
-        self.id.dependencies(needs);
+        self.parts.iter().for_each(|part| part.dependencies(needs));
         self.outputs.dependencies(needs);
         Some(())
     }

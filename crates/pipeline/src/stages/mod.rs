@@ -1,25 +1,54 @@
 //! The stage table. Each file holds a family of stages and their rows.
 
-use pulkdb_expression::Dependencies;
-use pulkdb_value::{Code, Meta, Result, bail, ensure};
+use pulkdb_value::{Code, Document, Result, Value, bail, ensure, error};
 
 use crate::pipeline::Written;
 use crate::{Pipeline, Stage, StageKind};
 
+mod attach;
+mod bucket;
+mod combine;
+mod densify;
+mod fusion;
 mod geo_near;
+mod granularity;
+mod graph_lookup;
 mod group;
+mod lookup;
+mod output;
+mod redact;
 mod reshape;
+mod score;
 mod select;
 mod unwind;
+mod window;
 
+pub(crate) use attach::Attach;
 pub(crate) use geo_near::GeoNear;
 pub(crate) use group::Group;
+pub use output::{Merge, Output, OutputMode, WhenMatched, WhenNotMatched};
 pub(crate) use reshape::Reshape;
 pub(crate) use select::{Limit, Match, Skip, SortStage};
 pub(crate) use unwind::Unwind;
+pub use window::window_function_names;
 
-static FAMILIES: &[&[StageKind]] =
-    &[select::STAGES, reshape::STAGES, unwind::STAGES, group::STAGES, geo_near::STAGES];
+static FAMILIES: &[&[StageKind]] = &[
+    select::STAGES,
+    reshape::STAGES,
+    group::STAGES,
+    unwind::STAGES,
+    lookup::STAGES,
+    combine::STAGES,
+    bucket::STAGES,
+    window::STAGES,
+    graph_lookup::STAGES,
+    redact::STAGES,
+    densify::STAGES,
+    output::STAGES,
+    geo_near::STAGES,
+    score::STAGES,
+    fusion::STAGES,
+];
 
 pub(crate) fn kinds() -> impl Iterator<Item = &'static StageKind> {
     FAMILIES.iter().copied().flatten()
@@ -60,7 +89,18 @@ pub(crate) fn check_first(pipeline: &Pipeline) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a stage that reads metadata which no earlier stage provides.
-pub(crate) fn check_meta(_stage: &Stage, needs: &Dependencies, available: &[Meta]) -> Result<()> {
-    needs.check_meta(available)
+/// The object that a stage's argument must be. `subject` is how mongod starts its complaint.
+fn expect_spec<'a>(subject: &str, argument: &'a Value) -> Result<&'a Document> {
+    let found = argument.kind();
+    argument.as_document().ok_or_else(|| {
+        error!(Code::FailedToParse, "{subject} stage specification must be an object, found {found}")
+    })
+}
+
+/// [`expect_spec`] in the words of the joins.
+fn expect_options<'a>(stage: &str, argument: &'a Value) -> Result<&'a Document> {
+    let found = argument.kind();
+    argument.as_document().ok_or_else(|| {
+        error!(Code::FailedToParse, "the {stage} stage specification must be an object, but found {found}")
+    })
 }

@@ -49,10 +49,15 @@ fn explain(op: &mut Operation) -> Result<Document> {
     };
     let plan = auth::authorize(&mut inner).and_then(|()| (command.handler)(&mut inner));
     op.cx = inner.cx;
+    Ok(reply(op, &body, &plan?))
+}
+
+/// A command's plan with what every explanation has around it.
+pub fn reply(op: &Operation, body: &Document, plan: &Document) -> Document {
     let port = op.server.address.map_or(op.server.config.port, |address| address.port());
     let server =
         doc! { "host": host::kernel().host_name, "port": i32::from(port), "version": MONGODB_VERSION };
     let mut reply = DocumentBuilder::new();
-    reply.push("explainVersion", "1").append(&plan?).push("command", &body).push("serverInfo", server);
-    Ok(reply.finish())
+    reply.push("explainVersion", "1").append(plan).push("command", body).push("serverInfo", server);
+    reply.finish()
 }

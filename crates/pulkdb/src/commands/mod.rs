@@ -2,6 +2,7 @@
 
 mod accounts;
 mod administration;
+mod aggregate;
 mod authentication;
 mod bulk_write;
 mod collections;
@@ -32,6 +33,7 @@ static FAMILIES: &[&[Command]] = &[
     accounts::roles::COMMANDS,
     accounts::users::COMMANDS,
     administration::COMMANDS,
+    aggregate::COMMANDS,
     authentication::COMMANDS,
     bulk_write::COMMANDS,
     collections::COMMANDS,

@@ -1,0 +1,224 @@
+//! The writes of `$out` and `$merge`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pulkdb_pipeline::{Cursor, Flow, Merge, Output, OutputMode, Progress, Run, WhenMatched, WhenNotMatched};
+use pulkdb_query::{Comparison, Filter, Node, Predicate, finish_insert, finish_replacement};
+use pulkdb_value::{Code, Context, Document, Error, Namespace, Result, Row, ValueRef, bail, ensure, equal};
+
+use crate::{Access, Collection, Index, Plan, Query, Txn, Writer};
+
+const COMMIT_DOCUMENTS: usize = 1024;
+const COMMIT_BYTES: usize = 4 << 20;
+
+/// Refuses what can be known to fail before any row is read.
+pub fn check_output(output: &Output, txn: &Txn) -> Result<()> {
+    let OutputMode::Merge(merge) = &output.mode else { return Ok(()) };
+    let target = txn.collection(&output.target)?;
+    target.as_deref().map(Collection::refuse_view).transpose()?;
+    let on_id = matches!(&merge.on[..], [only] if only.as_str() == "_id");
+    ensure!(
+        on_id || target.is_some_and(|target| unique_index(&target, merge).is_some()),
+        51183,
+        "Cannot find index to verify that join fields will be unique"
+    );
+    Ok(())
+}
+
+/// Writes every row of a pipeline that ends in `output`. The rows are read from `run`'s snapshot, so
+/// they never include what is being written.
+pub fn write_output(output: &Output, rows: &mut dyn Cursor, run: Run, access: &mut Access) -> Result<()> {
+    match &output.mode {
+        OutputMode::Replace { .. } => replace(&output.target, rows, run, access),
+        OutputMode::Merge(merge) => {
+            in_batches(rows, run, |batch| merge_batch(merge, &output.target, batch, access, run.cx))
+        }
+    }
+}
+
+fn in_batches(
+    rows: &mut dyn Cursor,
+    run: Run,
+    mut write: impl FnMut(&[Document]) -> Result<()>,
+) -> Result<()> {
+    loop {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let progress = rows.pull(run, &mut |row| {
+            bytes += row.document.size();
+            batch.push(row.document);
+            Ok(if batch.len() < COMMIT_DOCUMENTS && bytes < COMMIT_BYTES {
+                Flow::Continue
+            } else {
+                Flow::Stop
+            })
+        })?;
+        if !batch.is_empty() {
+            write(&batch)?;
+        }
+        if progress != Progress::Paused {
+            return Ok(());
+        }
+    }
+}
+
+fn replace(target: &Namespace, rows: &mut dyn Cursor, run: Run, access: &mut Access) -> Result<()> {
+    let mut documents = Vec::new();
+    in_batches(rows, run, |batch| {
+        batch.iter().try_for_each(|document| finish_insert(document, true).map(|it| documents.push(it)))
+    })?;
+    access.write(run.cx, |txn| {
+        let old = txn.writable(target)?;
+        old.iter().for_each(|old| txn.drop_collection(old));
+        let options = old.as_ref().map(|old| old.options.clone()).unwrap_or_default();
+        let mut new = Collection::clone(&*txn.create(target, options)?);
+        for index in old.iter().flat_map(|old| old.ready_indexes()).filter(|index| !index.is_id()) {
+            new.indexes.push(Arc::new(Index::new(index.spec.clone(), txn.allocate(1)?, true)?));
+        }
+        let new = txn.save(new);
+        let mut writer = Writer::new(txn, new).expecting(documents.len());
+        documents.iter().try_for_each(|document| run.cx.check().and_then(|()| writer.insert(document)))
+    })
+}
+
+/// The index that makes the `on` fields unique.
+fn unique_index<'a>(target: &'a Collection, merge: &Merge) -> Option<&'a Arc<Index>> {
+    target.ready_indexes().find(|index| {
+        (index.unique || index.is_id())
+            && index.partial.is_none()
+            && index.collation == merge.environment.collation
+            && index.fields.len() == merge.on.len()
+            && index.fields.iter().all(|field| merge.on.contains(&field.path))
+    })
+}
+
+/// Merges documents in one commit. Those before a document that fails are kept.
+fn merge_batch(
+    merge: &Merge,
+    target: &Namespace,
+    batch: &[Document],
+    access: &mut Access,
+    cx: &Context,
+) -> Result<()> {
+    let failure = access.write(cx, |txn| {
+        let mut failure = None;
+        for document in batch {
+            cx.check()?;
+            match merge_one(merge, target, document, txn, cx) {
+                Err(fault) if fault.code() == Code::WriteConflict => return Err(fault),
+                Err(fault) => {
+                    failure.get_or_insert(explain_failure(fault, merge));
+                }
+                Ok(()) => {}
+            }
+        }
+        Ok(failure)
+    })?;
+    failure.map_or(Ok(()), Err)
+}
+
+fn explain_failure(fault: Error, merge: &Merge) -> Error {
+    const UPDATE: &str = "Plan executor error during update";
+    match fault.code() {
+        Code::DuplicateKey if merge.when_matched == WhenMatched::Fail => {
+            fault.context("$merge with whenMatched: fail found an existing document with the same values for the 'on' fields")
+        }
+        Code::DuplicateKey => fault.context(UPDATE).context("$merge failed due to a DuplicateKey error"),
+        Code::ImmutableField => fault
+            .context(UPDATE)
+            .context("$merge failed to update the matching document, did you attempt to modify the _id or the shard key?"),
+        _ => fault,
+    }
+}
+
+fn merge_one(
+    merge: &Merge,
+    target: &Namespace,
+    incoming: &Document,
+    txn: &mut Txn,
+    cx: &Context,
+) -> Result<()> {
+    let collection = txn.writable(target)?;
+    let pipeline = match &merge.when_matched {
+        WhenMatched::Pipeline(stages) => Some(merge.update(stages, target, incoming, cx)?),
+        _ => None,
+    };
+    let existing = find_match(merge, collection.as_ref(), incoming, txn, cx)?;
+    let (Some(collection), Some(existing)) =
+        (collection, existing.filter(|_| merge.when_matched != WhenMatched::Fail))
+    else {
+        return match merge.when_not_matched {
+            WhenNotMatched::Insert => {
+                let stamps = !matches!(merge.when_matched, WhenMatched::Merge | WhenMatched::KeepExisting);
+                let (collection, document) =
+                    (txn.writable_or_create(target)?, finish_insert(incoming, stamps)?);
+                Writer::new(txn, collection).insert(&document)
+            }
+            WhenNotMatched::Discard => Ok(()),
+            WhenNotMatched::Fail => bail!(
+                Code::MergeStageNoMatchingDocument,
+                "$merge could not find a matching document in the target collection for at least one document in the source collection"
+            ),
+        };
+    };
+    let old = &existing.document;
+    let new = match (&merge.when_matched, pipeline) {
+        (_, Some(pipeline)) => pipeline.apply(old, cx)?,
+        (WhenMatched::Replace, _) => incoming.clone(),
+        (WhenMatched::Merge, _) => {
+            ensure!(
+                !incoming.contains("_id") || equal(incoming.get_ref("_id"), old.get_ref("_id"), None),
+                Code::ImmutableField,
+                "Performing an update on the path '_id' would modify the immutable field '_id'"
+            );
+            merge_fields(old, incoming)
+        }
+        _ => return Ok(()),
+    };
+    let new = finish_replacement(old, &new)?;
+    if new == *old { Ok(()) } else { Writer::new(txn, collection).replace(&existing, &new) }
+}
+
+/// `old` with the top-level fields of `incoming` set.
+fn merge_fields(old: &Document, incoming: &Document) -> Document {
+    let mut added: BTreeMap<_, _> = incoming.elements().map(|field| (field.name(), field)).collect();
+    let kept: Vec<_> = old.elements().map(|field| added.remove(field.name()).unwrap_or(field)).collect();
+    kept.into_iter().chain(added.into_values()).collect()
+}
+
+/// The document of the target that has the same `on` fields.
+fn find_match(
+    merge: &Merge,
+    target: Option<&Arc<Collection>>,
+    incoming: &Document,
+    txn: &Txn,
+    cx: &Context,
+) -> Result<Option<Row>> {
+    let is_sparse = target.and_then(|target| unique_index(target, merge)).is_some_and(|index| index.sparse);
+    let mut conditions = Vec::new();
+    for path in &merge.on {
+        let value = match path.get(incoming.as_ref()) {
+            ValueRef::Array(_) => bail!(51185, "$merge write error: 'on' field '{path}' is an array"),
+            // It is about to get a new one.
+            ValueRef::Missing if path.as_str() == "_id" => return Ok(None),
+            value if value.is_nullish() && is_sparse => {
+                bail!(
+                    51132,
+                    "$merge write error: 'on' field '{path}' cannot be missing, null or undefined if supporting index is sparse"
+                )
+            }
+            value => value.to_value().or_null(),
+        };
+        conditions.push(Node::Field(path.clone(), Predicate::Compare(Comparison::Eq, value)));
+    }
+    let filter = Filter::new(Node::And(conditions), merge.environment.collation.clone());
+    let mut found = None;
+    Plan::new(txn, target.cloned(), Query { limit: Some(1), ..Query::new(&filter) })?.open(txn).pull(
+        Run { cx, source: txn },
+        &mut |row| {
+            found = Some(row);
+            Ok(Flow::Stop)
+        },
+    )?;
+    Ok(found)
+}

@@ -1,0 +1,415 @@
+//! Window functions that depend on the order of the rows: ranks, neighbours, gaps, slopes and areas.
+
+use std::ops::Range;
+
+use pulkdb_expression::{Expression, TimeUnit};
+use pulkdb_value::{Code, Decimal, Document, Result, Value, arguments, bail, compare, ensure, equal};
+
+use super::bounds::Bounds;
+use super::functions::{Function, Input, Kind, Site};
+use super::removable::Extreme;
+use super::statistics::RunningSum;
+use super::{Frame, Window};
+use crate::numbers::{add, divide, multiply, subtract};
+
+pub(super) static FUNCTIONS: &[Kind] = &[
+    ("$rank", rank),
+    ("$denseRank", rank),
+    ("$documentNumber", rank),
+    ("$shift", shift),
+    ("$locf", locf),
+    ("$linearFill", linear_fill),
+    ("$expMovingAvg", exp_moving_avg),
+    ("$derivative", derivative),
+    ("$integral", integral),
+    ("$minMaxScaler", min_max_scaler),
+];
+
+const PARSE: Code = Code::FailedToParse;
+
+/// A function that needs no more than to be asked about each row in turn.
+#[derive(Clone)]
+struct Stepwise<F>(F);
+
+impl<F: FnMut(&Frame, usize, Range<usize>) -> Result<Value> + Send> Window for Stepwise<F> {
+    fn value(&mut self, frame: &Frame, current: usize, rows: Range<usize>) -> Result<Value> {
+        (self.0)(frame, current, rows)
+    }
+}
+
+fn stepwise(
+    input: Input,
+    bounds: Bounds,
+    step: impl FnMut(&Frame, usize, Range<usize>) -> Result<Value> + Clone + Send + Sync + 'static,
+) -> Function {
+    Function::new(input, bounds, Stepwise(step))
+}
+
+fn rank(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
+    ensure!(site.spec.len() == 1, 5371601, "Rank style window functions take no other arguments");
+    ensure!(
+        argument.as_document().is_some_and(Document::is_empty),
+        5371603,
+        "{name} must be specified with '{{}}' as the value"
+    );
+    let Some(pattern) = site.only_sort_key().and(site.sort_by) else {
+        bail!(5371602, "{name} must be specified with a top level sortBy expression with exactly one element")
+    };
+    if name == "$documentNumber" {
+        return Ok(stepwise(Input::Expression(Expression::constant(0)), Bounds::WHOLE, |_, current, _| {
+            Ok(Value::count(current + 1))
+        }));
+    }
+    let (dense, mut rank) = (name == "$denseRank", 0);
+    let input = Input::SortKey(pattern.clone(), site.environment.collation.clone());
+    Ok(stepwise(input, Bounds::WHOLE, move |frame, current, _| {
+        if current == 0 || frame.inputs[current] != frame.inputs[current - 1] {
+            rank = if dense { rank + 1 } else { current + 1 };
+        }
+        Ok(Value::count(rank))
+    }))
+}
+
+fn shift(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
+    let Some(options) = argument.as_document() else { bail!(PARSE, "Argument to $shift must be an object") };
+    ensure!(options.without(&["output", "by", "default"]).is_empty(), PARSE, "Unknown argument in $shift");
+    let [output, by, default] = ["output", "by", "default"].map(|name| options.get(name));
+    let Some(steps) = by.as_exact_i32().or(by.is_missing().then_some(0)) else {
+        bail!(PARSE, "'$shift:by' field must be an integer, but found  by: {by}")
+    };
+    ensure!(!output.is_missing(), PARSE, "$shift requires an 'output' expression.");
+    ensure!(!by.is_missing(), PARSE, "$shift requires 'by' as an integer value.");
+    let Some(default) = site.constant(&default.or_null())? else {
+        bail!(PARSE, "'$shift:default' expression must yield a constant value.")
+    };
+    ensure!(!site.spec.contains("window"), PARSE, "$shift does not accept a 'window' field");
+    let bounds = site.bounds(name)?;
+    ensure!(site.sort_by.is_some(), PARSE, "'$shift' requires a sortBy");
+    Ok(stepwise(Input::Expression(site.expression(&output)?), bounds, move |frame, current, _| {
+        Ok(current
+            .checked_add_signed(steps as isize)
+            .and_then(|row| frame.inputs.get(row))
+            .unwrap_or(&default)
+            .clone())
+    }))
+}
+
+/// The input of a function that fills gaps.
+fn filled_input(name: &str, argument: &Value, site: &Site) -> Result<Input> {
+    ensure!(!site.spec.contains("window"), PARSE, "'window' field is not allowed in {name}");
+    site.bounds(name)?;
+    site.expression(argument).map(Input::Expression)
+}
+
+fn locf(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
+    let mut last = Value::Null;
+    Ok(stepwise(filled_input(name, argument, site)?, Bounds::WHOLE, move |frame, current, _| {
+        if !frame.inputs[current].is_nullish() {
+            last = frame.inputs[current].clone();
+        }
+        Ok(last.clone())
+    }))
+}
+
+fn linear_fill(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
+    let input = filled_input(name, argument, site)?;
+    ensure!(
+        site.only_sort_key().is_some_and(|key| key.path().is_some()),
+        605001,
+        "$linearFill must be specified with a top level sortBy expression with exactly one element"
+    );
+    // The rows with values on each side of the gap.
+    let (mut before, mut after) = (None, 0);
+    let function = stepwise(input, Bounds::WHOLE, move |frame, current, _| {
+        let (xs, ys) = (frame.positions, frame.inputs);
+        check_fill_row(frame, current)?;
+        if !ys[current].is_nullish() {
+            before = Some(current);
+            return Ok(ys[current].clone());
+        }
+        after = (after.max(current)..ys.len()).find(|row| !ys[*row].is_nullish()).unwrap_or(ys.len());
+        let Some(before) = before.filter(|_| after < ys.len()) else { return Ok(Value::Null) };
+        let slope = divide(&subtract(&ys[after], &ys[before])?, &subtract(&xs[after], &xs[before])?)?;
+        add(&multiply(&slope, &subtract(&xs[current], &xs[before])?)?, &ys[before])
+    });
+    Ok(function.with_positions())
+}
+
+fn check_fill_row(frame: &Frame, current: usize) -> Result<()> {
+    let (x, y) = (&frame.positions[current], &frame.inputs[current]);
+    ensure!(
+        y.is_nullish() || y.is_number(),
+        Code::TypeMismatch,
+        "Value to be filled must be numeric or nullish, but found {}",
+        y.kind()
+    );
+    ensure!(
+        x.is_number() || is_date(x),
+        Code::TypeMismatch,
+        "Value of the sortBy field must be numeric or a date, but found {}",
+        x.kind()
+    );
+    if let Some(previous) = current.checked_sub(1).map(|row| &frame.positions[row]) {
+        ensure!(
+            is_date(x) == is_date(previous),
+            Code::TypeMismatch,
+            "Conflicting sort value types, previously received type {}, but found {}",
+            previous.kind(),
+            x.kind()
+        );
+        ensure!(
+            !equal(x, previous, None),
+            6050106,
+            "There can be no repeated values in the sort field in the same partition"
+        );
+    }
+    Ok(())
+}
+
+fn is_date(value: &Value) -> bool {
+    matches!(value, Value::Date(_))
+}
+
+fn exp_moving_avg(_: &'static str, argument: &Value, site: &Site) -> Result<Function> {
+    const TWO_FIELDS: &str = "$expMovingAvg sub object must have exactly two fields: An 'input' field, and either an 'N' field or an 'alpha' field";
+    let Some(options) = argument.as_document().filter(|_| site.spec.len() == 1) else {
+        bail!(PARSE, "$expMovingAvg must have exactly one argument that is an object")
+    };
+    ensure!(options.len() == 2 && options.contains("input"), PARSE, "{TWO_FIELDS}");
+    ensure!(site.sort_by.is_some(), PARSE, "$expMovingAvg requires an explicit 'sortBy'");
+    let alpha = match (options.get("N"), options.get("alpha")) {
+        (Value::Missing, Value::Missing) => {
+            bail!(PARSE, "Got unrecognized field in $expMovingAvg{TWO_FIELDS}")
+        }
+        (Value::Missing, alpha) => match alpha.as_decimal() {
+            Some(weight) if weight > Decimal::ZERO && weight < Decimal::ONE => weight,
+            Some(_) => bail!(PARSE, "'alpha' must be between 0 and 1 (exclusive), found alpha: {alpha}"),
+            None => bail!(PARSE, "'alpha' must be a number"),
+        },
+        (n, _) => match n.as_exact_i64() {
+            Some(n @ 1..) => Decimal::from(2) / (Decimal::from(n) + Decimal::ONE),
+            Some(n) => bail!(PARSE, "'N' must be greater than zero. Got {n}"),
+            None if n.is_number() => {
+                bail!(
+                    PARSE,
+                    "'N' field must be an integer, but found  N: {n}. To use a non-integer, use the 'alpha' argument instead"
+                )
+            }
+            None => bail!(PARSE, "'N' field must be an integer, but found type {}", n.kind()),
+        },
+    };
+    let (mut average, mut saw_decimal) = (None, false);
+    let input = Input::Expression(site.expression(&options.get("input"))?);
+    Ok(stepwise(input, Bounds::SO_FAR, move |frame, current, _| {
+        saw_decimal |= matches!(frame.inputs[current], Value::Decimal(_));
+        if let Some(next) = frame.inputs[current].as_decimal() {
+            average = Some(average.map_or(next, |average| next * alpha + average * (Decimal::ONE - alpha)));
+        }
+        Ok(if saw_decimal { average.into() } else { average.map(Decimal::to_f64).into() })
+    }))
+}
+
+/// The input of `$derivative` or `$integral`, and its unit in milliseconds.
+fn parse_calculus(name: &str, argument: &Value, site: &Site) -> Result<(Input, Bounds, Option<i64>)> {
+    if let Some(other) = site.other_field(name) {
+        bail!(PARSE, "{name} got unexpected argument: {other}");
+    }
+    let Some(options) = argument.as_document() else {
+        bail!(PARSE, "{name} expects an object, but got a {}: {name}: {argument}", argument.kind())
+    };
+    if let Some(other) = options.without(&["input", "unit"]).names().next() {
+        bail!(PARSE, "{name} got unexpected argument: {other}");
+    }
+    let unit = match options.get("unit") {
+        Value::Missing => None,
+        Value::String(unit) => match TimeUnit::parse(&unit)?.milliseconds() {
+            None => bail!(5490710, "unit must be 'week' or smaller"),
+            length => length,
+        },
+        other => bail!(PARSE, "unit' must be a string, but got {}", other.kind()),
+    };
+    ensure!(options.contains("input"), PARSE, "{name} requires an 'input' expression");
+    ensure!(site.sort_by.is_some(), PARSE, "{name} requires a sortBy");
+    let Some(key) = site.only_sort_key() else { bail!(PARSE, "{name} requires a non-compound sortBy") };
+    ensure!(key.path().is_some(), PARSE, "{name} requires a non-expression sortBy");
+    Ok((Input::Expression(site.expression(&options.get("input"))?), Bounds::parse(site)?, unit))
+}
+
+fn derivative(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
+    let (input, bounds, unit) = parse_calculus(name, argument, site)?;
+    ensure!(site.spec.contains("window"), PARSE, "$derivative requires explicit window bounds");
+    let function = stepwise(input, bounds, move |frame, _, rows| {
+        let (Some(first), Some(last)) = (rows.clone().next(), rows.last()) else { return Ok(Value::Null) };
+        let (xs, ys) = (frame.positions, frame.inputs);
+        for x in [&xs[first], &xs[last]] {
+            ensure!(
+                unit.is_none() || is_date(x),
+                5624900,
+                "$derivative with 'unit' expects the sortBy field to be a Date"
+            );
+            ensure!(
+                unit.is_some() || !is_date(x),
+                5624901,
+                "$derivative where the sortBy is a Date requires an 'unit'"
+            );
+            ensure!(
+                unit.is_some() || x.is_number(),
+                5624902,
+                "$derivative (with no 'unit') expects the sortBy field to be numeric"
+            );
+        }
+        let (run, rise) = (subtract(&xs[last], &xs[first])?, subtract(&ys[last], &ys[first])?);
+        ensure!(!rise.is_nullish(), 5624903, "$derivative input must not be null or missing");
+        if !run.is_truthy() {
+            return Ok(Value::Null);
+        }
+        let slope = divide(&rise, &run)?;
+        unit.map_or(Ok(slope.clone()), |unit| multiply(&slope, &unit.into()))
+    });
+    Ok(function.with_positions())
+}
+
+fn integral(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
+    let (input, bounds, unit) = parse_calculus(name, argument, site)?;
+    Ok(Function::new(input, bounds, Integral { unit, ..Integral::default() }).with_positions())
+}
+
+/// The sum of the trapezoids between neighbours.
+#[derive(Clone, Default)]
+struct Integral {
+    unit: Option<i64>,
+    area: RunningSum,
+    rows: usize,
+    nans: i64,
+}
+
+impl Integral {
+    /// Counts a row in or out, along with the trapezoid between it and its neighbour in the window.
+    fn change(&mut self, frame: &Frame, row: usize, neighbour: Option<usize>, times: i64) -> Result<()> {
+        let (xs, ys) = (frame.positions, frame.inputs);
+        let has_nan = |row: usize| xs[row].is_nan() || ys[row].is_nan();
+        self.nans += if has_nan(row) { times } else { 0 };
+        if let Some(other) = neighbour.filter(|other| !has_nan(row) && !has_nan(*other)) {
+            let width = subtract(&xs[row.max(other)], &xs[row.min(other)])?;
+            self.area.change(&divide(&multiply(&width, &add(&ys[row], &ys[other])?)?, &2.0.into())?, times);
+        }
+        Ok(())
+    }
+}
+
+impl Window for Integral {
+    fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
+        let x = &frame.positions[row];
+        ensure!(
+            (x.is_number() || is_date(x)) && frame.inputs[row].is_number(),
+            5423900,
+            "The input value of $integral window function must be a vector of 2 value, the first value must be numeric \
+             or date type and the second must be numeric."
+        );
+        ensure!(
+            self.unit.is_none() || is_date(x),
+            5423901,
+            "$integral with 'unit' expects the sortBy field to be a Date"
+        );
+        ensure!(
+            self.unit.is_some() || x.is_number(),
+            5423902,
+            "$integral (with no 'unit') expects the sortBy field to be numeric"
+        );
+        self.rows += 1;
+        self.change(frame, row, (self.rows > 1).then(|| row - 1), 1)
+    }
+
+    fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
+        self.rows -= 1;
+        self.change(frame, row, (self.rows > 0).then_some(row + 1), -1)
+    }
+
+    fn value(&mut self, _: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
+        match self.unit {
+            _ if self.rows == 0 => Ok(Value::Null),
+            _ if self.nans > 0 => Ok(f64::NAN.into()),
+            Some(unit) => divide(&self.area.total(), &unit.into()),
+            None => Ok(self.area.total()),
+        }
+    }
+}
+
+arguments! {
+    struct Scaling { input: Value, min: Option<Value>, max: Option<Value> }
+    struct ScalerSpec { scaling as "$minMaxScaler": Scaling, _window: Option<Value> }
+}
+
+fn min_max_scaler(_: &'static str, _: &Value, site: &Site) -> Result<Function> {
+    let ScalerSpec { scaling: Scaling { input, min, max }, .. } = arguments::parse(site.spec, "root")?;
+    let bounds = Bounds::parse(site)?;
+    for (bound, side, beyond, is_beyond) in [
+        (&bounds.lower, "Lower", "greater", f64::gt as fn(&f64, &f64) -> bool),
+        (&bounds.upper, "Upper", "less", f64::lt),
+    ] {
+        if let Some(offset) =
+            bound.offset().and_then(|offset| offset.as_f64()).filter(|offset| is_beyond(offset, &0.0))
+        {
+            bail!(
+                PARSE,
+                "{side} specified bound cannot be {beyond} than 0 (the current doc), as $minMaxScaler must ensure that the \
+                 current document being processed is always within the configured window. {side} specified bound = {offset:.6}"
+            );
+        }
+    }
+    let end = |name: &str, value: &Value| match site.constant(value)? {
+        Some(end) if end.is_number() => Ok(end),
+        Some(_) => bail!(PARSE, "'{name}' argument to $minMaxScaler must be a numeric type"),
+        None => bail!(PARSE, "'{name}' argument to $minMaxScaler must be a constant"),
+    };
+    let (min, max) = match (min, max) {
+        (Some(min), Some(max)) => (end("min", &min)?, end("max", &max)?),
+        (None, None) => (0.into(), 1.into()),
+        _ => bail!(
+            PARSE,
+            "Only one of 'min' and 'max' were specified as an argument to $minMaxScaler. Neither or both must be specified"
+        ),
+    };
+    ensure!(
+        compare(&min, &max, None).is_lt(),
+        PARSE,
+        "the 'max' must be strictly greater than 'min', as arguments to $minMaxScaler"
+    );
+    let scaler = Scaler { min, max, extremes: [false, true].map(Extreme::of_numbers) };
+    Ok(Function::new(Input::Expression(site.expression(&input)?), bounds, scaler))
+}
+
+#[derive(Clone)]
+struct Scaler {
+    min: Value,
+    max: Value,
+    extremes: [Extreme; 2],
+}
+
+impl Window for Scaler {
+    fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
+        let input = &frame.inputs[row];
+        ensure!(
+            input.is_number(),
+            10487001,
+            "'input' argument to $minMaxScaler must evaluate to a numeric type, got: {}",
+            input.kind()
+        );
+        self.extremes.iter_mut().try_for_each(|extreme| extreme.add(frame, row))
+    }
+
+    fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
+        self.extremes.iter_mut().try_for_each(|extreme| extreme.remove(frame, row))
+    }
+
+    fn value(&mut self, frame: &Frame, current: usize, rows: Range<usize>) -> Result<Value> {
+        let [least, greatest] =
+            self.extremes.each_mut().map(|extreme| extreme.value(frame, current, rows.clone()));
+        let (least, greatest) = (least?, greatest?);
+        if equal(&least, &greatest, None) {
+            return Ok(self.min.clone());
+        }
+        let fraction = divide(&subtract(&frame.inputs[current], &least)?, &subtract(&greatest, &least)?)?;
+        add(&multiply(&fraction, &subtract(&self.max, &self.min)?)?, &self.min)
+    }
+}

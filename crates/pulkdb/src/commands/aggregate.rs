@@ -1,0 +1,187 @@
+//! `aggregate`.
+
+use pulkdb_engine::{Settings, Txn, Verbosity, check_output, explain_pipeline, write_output};
+use pulkdb_pipeline::{
+    OutputMode, ParseContext, Pipeline, Run, StageKind, Trait, WhenMatched, WhenNotMatched, cursors,
+};
+use pulkdb_value::arguments::{Flag, Switch};
+use pulkdb_value::{Array, Code, Document, Error, Namespace, Result, Value, arguments, bail, ensure, error};
+
+use super::explain;
+use super::read::FIRST_BATCH;
+use crate::auth::Action;
+use crate::dispatch::{Command, Ending, Level, Operation, check_hint};
+
+// What it needs depends on its stages, so the handler asks.
+pub const COMMANDS: &[Command] = &[Command::new("aggregate", aggregate)
+    .authorized_by(|_| Ok(()))
+    .reads()
+    .writes()
+    .in_transactions()
+    .stable()
+    .explainable()];
+
+/// The stages that only the engine or the server can answer. Each checks the privileges that it needs.
+pub static STAGES: &[&[StageKind]] = &[];
+
+arguments! {
+    struct Aggregate {
+        pipeline: Value,
+        cursor: Option<Value>,
+        explain: Option<Value>,
+        allow_disk_use: Option<Switch>,
+        hint: Option<Value>,
+        collation: Option<Document>,
+        r#let: Option<Document>,
+        _bypass_document_validation: Flag,
+    }
+
+    struct CursorOptions { batch_size: u64 = FIRST_BATCH }
+}
+
+fn aggregate(op: &mut Operation) -> Result<Document> {
+    let namespace = namespace(op)?;
+    let arguments: Aggregate = op.arguments()?;
+    let stages = Pipeline::expect_stages(&arguments.pipeline)?;
+    let hint = check_hint(arguments.hint)?;
+    let explains = explains(op, arguments.explain)?;
+    let batch_size = match arguments.cursor {
+        Some(Value::Document(options)) => arguments::parse::<CursorOptions>(&options, "cursor")?.batch_size,
+        Some(_) => bail!(Code::TypeMismatch, "cursor field must be missing or an object"),
+        None if explains || op.explain.is_some() => FIRST_BATCH,
+        None => bail!(
+            Code::FailedToParse,
+            "The 'cursor' option is required, except for aggregate with the explain argument"
+        ),
+    };
+    let txn = op.access.read()?;
+    let base = op.environment(&txn);
+    let settings = Settings {
+        base: &base,
+        collation: arguments.collation.as_ref(),
+        variables: arguments.r#let.as_ref(),
+    };
+    let mut context = ParseContext::new(
+        namespace.clone(),
+        settings.environment(txn.collection(&namespace)?.as_deref(), &op.cx)?,
+    );
+    context.memory.allow_disk_use = arguments.allow_disk_use.is_none_or(|allowed| allowed.0);
+    let mut pipeline = parse(op, stages, context)?;
+    pipeline.hint = hint;
+    if let Some(verbosity) = op.explain {
+        return explain_pipeline(&pipeline, &txn, verbosity, &op.cx);
+    } else if explains {
+        return Ok(explain::reply(
+            op,
+            op.body,
+            &explain_pipeline(&pipeline, &txn, Verbosity::QueryPlanner, &op.cx)?,
+        ));
+    }
+    run(op, &pipeline, &txn, batch_size)
+}
+
+/// The collection, or for `{aggregate: 1}` the database.
+fn namespace(op: &Operation) -> Result<Namespace> {
+    let subject = op.subject();
+    if !subject.is_number() {
+        return op.namespace();
+    }
+    ensure!(
+        subject.as_f64() == Some(1.0),
+        Code::BadValue,
+        "Invalid command format: the 'aggregate' field must specify a collection name or 1"
+    );
+    Namespace::checked(op.database, ParseContext::COLLECTIONLESS)
+}
+
+/// Whether the command has `explain: true`.
+fn explains(op: &Operation, explain: Option<Value>) -> Result<bool> {
+    let flag = explain
+        .map(|flag| flag.as_bool().ok_or_else(|| error!(Code::TypeMismatch, "explain must be a boolean")))
+        .transpose()?;
+    ensure!(
+        flag.is_none() || op.generic.api.strict != Some(true),
+        Code::APIStrictError,
+        "BSON field 'explain' is not allowed with apiStrict:true."
+    );
+    ensure!(
+        flag.is_none() || op.explain.is_none(),
+        Code::FailedToParse,
+        "The 'explain' option is illegal when a explain verbosity is also provided"
+    );
+    let explains = flag == Some(true);
+    ensure!(
+        !(explains || op.explain.is_some()) || op.generic.write_concern.is_none(),
+        Code::FailedToParse,
+        "Aggregation explain does not support the'writeConcern' option"
+    );
+    ensure!(
+        !explains || !op.generic.in_transaction,
+        Code::OperationNotSupportedInTransaction,
+        "Explain for the aggregate command cannot run within a multi-document transaction"
+    );
+    Ok(explains)
+}
+
+/// Parses a client's pipeline, and checks that the client may run it.
+pub fn parse(op: &Operation, stages: &Array, mut context: ParseContext) -> Result<Pipeline> {
+    context.extensions = STAGES;
+    context.in_transaction = op.generic.in_transaction;
+    context.api_strict = op.generic.api.strict == Some(true);
+    let pipeline = Pipeline::parse(stages, &context)?;
+    authorize(op, &pipeline)?;
+    check_read_concern(op, &pipeline)?;
+    Ok(pipeline)
+}
+
+fn authorize(op: &Operation, pipeline: &Pipeline) -> Result<()> {
+    if op.rights.is_none() {
+        return Ok(());
+    }
+    pipeline.namespaces().iter().try_for_each(|namespace| op.require(Action::Find, namespace))?;
+    let Some(output) = pipeline.output() else { return Ok(()) };
+    let actions: &[Action] = match &output.mode {
+        OutputMode::Replace { .. } => &[Action::Insert, Action::Remove],
+        OutputMode::Merge(merge) if merge.when_matched == WhenMatched::Fail => &[Action::Insert],
+        OutputMode::Merge(merge) if merge.when_not_matched == WhenNotMatched::Insert => {
+            &[Action::Insert, Action::Update]
+        }
+        OutputMode::Merge(_) => &[Action::Update],
+    };
+    actions.iter().try_for_each(|action| op.require(*action, &output.target))?;
+    op.require_bypass(&output.target)
+}
+
+fn check_read_concern(op: &Operation, pipeline: &Pipeline) -> Result<()> {
+    let Some((concern, level)) = op.generic.read_concern.and_then(|concern| Some((concern, concern.level?)))
+    else {
+        return Ok(());
+    };
+    let reason = match (pipeline.find(Trait::Writes), pipeline.find(Trait::LocalRead)) {
+        (Some(stage), _) if level == Level::Linearizable => {
+            format!("{} cannot be used with a 'linearizable' read concern level", stage.name)
+        }
+        (_, Some(stage)) if level != Level::Local => format!(
+            "Aggregation stage {} cannot run with a readConcern other than 'local'. Current readConcern: {}",
+            stage.name,
+            level.name()
+        ),
+        _ => return Ok(()),
+    };
+    Err(error!(Code::InvalidOptions, "{reason}")
+        .context(format_args!("Command aggregate does not support {}", concern.shown())))
+}
+
+fn run(op: &mut Operation, pipeline: &Pipeline, txn: &Txn, mut batch_size: u64) -> Result<Document> {
+    let (namespace, run) = (pipeline.namespace(), Run { cx: &op.cx, source: txn });
+    let failed = |fault: Error| {
+        fault.context(format_args!("Executor error during aggregate command on namespace: {namespace}"))
+    };
+    pipeline.output().map(|output| check_output(output, txn)).transpose()?;
+    let mut rows = pipeline.open(run)?;
+    if let Some(output) = pipeline.output() {
+        write_output(output, &mut *rows, run, &mut op.access).map_err(failed)?;
+        (rows, batch_size) = (cursors::empty(), 1);
+    }
+    op.first_batch(txn, op.cursor(namespace.clone(), rows), batch_size, Ending::LookAhead).map_err(failed)
+}
