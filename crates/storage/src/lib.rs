@@ -21,6 +21,8 @@ mod transaction;
 mod tree;
 
 pub use bytes::Bytes;
+#[doc(hidden)]
+pub use disk::decode_unchecked;
 pub use disk::{Report, check, open};
 pub use error::{Error, Result};
 pub use memory::memory;

@@ -1,6 +1,7 @@
 //! The store that writes nothing: its trees are the whole database.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -137,6 +138,10 @@ impl Store for Memory {
             history_start: history.start,
             ..self.head.statistics()
         }
+    }
+
+    fn backup(&self, directory: &Path) -> Result<Position> {
+        crate::disk::backup(&self.head, directory)
     }
 
     fn close(&self) -> Result<()> {

@@ -106,6 +106,8 @@ pub struct Statistics {
     pub dirty_bytes: u64,
     /// The size of the data files, the log aside.
     pub disk_bytes: u64,
+    /// About how much of that [`Store::compact`] would give back.
+    pub reclaimable_bytes: u64,
     /// The replaced pages that are still to be deleted.
     pub garbage_pages: u64,
     pub swept_pages: u64,

@@ -1,5 +1,6 @@
 //! The server as a program: mongod's command line around [`pulkdb::Server`].
 
+mod check;
 mod options;
 mod process;
 mod settings;
@@ -20,6 +21,8 @@ use settings::Settings;
 
 /// Open files kept back from connections, for the store and the log.
 const RESERVED_FILES: u64 = 128;
+
+const DEFAULT_DIRECTORY: &str = "pulkdb-data";
 
 /// Why the program gives up: one line, and the exit code that mongod has for it.
 struct Failure {
@@ -63,6 +66,9 @@ pub fn run(arguments: &[OsString]) -> ExitCode {
 
 fn try_run(arguments: &[OsString]) -> Result<(), Failure> {
     let matches = settings::command().get_matches_from(arguments);
+    if let Some(matches) = matches.subcommand_matches(check::NAME) {
+        return check::run(matches);
+    }
     if matches.get_flag("version") {
         // Harnesses look for the first line exactly as mongod prints it.
         println!("db version v{}\npulkdb version {}", pulkdb::MONGODB_VERSION, pulkdb::VERSION);
@@ -148,7 +154,7 @@ fn log_file(settings: &Settings) -> Result<Option<log::LogFile>, String> {
 fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String> {
     let as_mongod = arguments.first().is_some_and(|program| Path::new(program).ends_with("mongod"));
     let directory =
-        settings.text("storage.dbPath").unwrap_or(if as_mongod { "/data/db" } else { "pulkdb-data" });
+        settings.text("storage.dbPath").unwrap_or(if as_mongod { "/data/db" } else { DEFAULT_DIRECTORY });
     let mut config = match settings.text("storage.engine") {
         Some("inMemory" | "ephemeralForTest") => Config::in_memory(),
         _ => Config::in_directory(directory),

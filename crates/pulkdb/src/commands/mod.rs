@@ -16,6 +16,7 @@ mod parameters;
 mod read;
 mod replica_set;
 mod sessions;
+mod storage;
 mod write;
 
 use std::sync::LazyLock;
@@ -47,6 +48,7 @@ static FAMILIES: &[&[Command]] = &[
     read::COMMANDS,
     replica_set::COMMANDS,
     sessions::COMMANDS,
+    storage::COMMANDS,
     write::COMMANDS,
 ];
 

@@ -1,4 +1,5 @@
 //! Tests of the running server.
 
+mod durability;
 mod planner;
 mod search;

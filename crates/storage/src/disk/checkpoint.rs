@@ -15,7 +15,7 @@ use std::sync::{Arc, Weak};
 use super::manifest::{Manifest, Stored};
 use super::pages::{Builder, Pages, Root};
 use super::{Disk, Generation, directory};
-use crate::local::{Layers, State};
+use crate::local::{Head, Layers, State};
 use crate::{Position, Result, Space};
 
 /// How many chunks one step of the sweep deletes, so that it never holds up a checkpoint for long.
@@ -68,7 +68,7 @@ impl Checkpointer {
 
     fn merge(&mut self, disk: &Disk) -> Result<()> {
         self.pages().recover()?;
-        let (state, mut manifest) = self.freeze(disk);
+        let (state, mut manifest) = self.freeze(disk)?;
         if manifest.position == self.manifest.position {
             return Ok(());
         }
@@ -115,7 +115,7 @@ impl Checkpointer {
 
     /// A checkpoint that writes everything to a new directory, since sled's file seldom shrinks.
     pub fn compact(&mut self, disk: &Disk) -> Result<u64> {
-        let (state, mut manifest) = self.freeze(disk);
+        let (state, mut manifest) = self.freeze(disk)?;
         let old = self.generation.pages.clone();
         // Past any directory that a failed compaction has left.
         manifest.pages =
@@ -123,7 +123,7 @@ impl Checkpointer {
         let path = directory::page_directory(&disk.path, manifest.pages);
         let pages = Arc::new(Pages::new(path, old.next_id(), disk.budget.cache_bytes));
         pages.set_discarded(true);
-        manifest.spaces = copy_spaces(&state, &pages)?;
+        manifest.spaces = copy_spaces(&state, &pages, &disk.head)?;
         manifest.next_page = pages.next_id();
         drop(state);
         pages.set_discarded(false);
@@ -137,12 +137,17 @@ impl Checkpointer {
     }
 
     /// Returns the state to be written, and a manifest for it that has no spaces yet.
-    fn freeze(&self, disk: &Disk) -> (State, Manifest) {
-        disk.head.rearrange(|state| {
+    fn freeze(&self, disk: &Disk) -> Result<(State, Manifest)> {
+        if self.manifest.position == Position(0) {
+            // With a manifest there before any page, pages without one can only mean that it was lost.
+            self.manifest.write(&disk.path)?;
+        }
+        Ok(disk.head.rearrange(|state| {
             state.freeze();
-            let manifest = Manifest { pages: self.manifest.pages, ..disk.manifest_at(disk.journal.cut()) };
+            let manifest =
+                Manifest { pages: self.manifest.pages, ..Manifest::at(disk.journal.cut(), &disk.head) };
             (state.clone(), manifest)
-        })
+        }))
     }
 
     fn install(&mut self, disk: &Disk, mut manifest: Manifest, pages: Arc<Pages>) {
@@ -206,9 +211,9 @@ fn store_spaces(
     stored.collect()
 }
 
-/// Writes all of a state to empty pages, durably.
-pub(super) fn copy_spaces(state: &State, pages: &Pages) -> Result<BTreeMap<Space, Stored>> {
-    let spaces = store_spaces(state, |space, _| Builder::copy(pages, state, space))?;
+/// Writes all of a state to empty pages, durably. It gives up if the store closes meanwhile.
+pub(super) fn copy_spaces(state: &State, pages: &Pages, head: &Head) -> Result<BTreeMap<Space, Stored>> {
+    let spaces = store_spaces(state, |space, _| Builder::copy(pages, state, space, || head.ensure_open()))?;
     pages.flush()?;
     Ok(spaces)
 }
@@ -224,11 +229,4 @@ fn coalesce(mut runs: Vec<Range<u64>>) -> Vec<Range<u64>> {
         touching
     });
     runs
-}
-
-impl Disk {
-    pub(super) fn manifest_at(&self, position: Position) -> Manifest {
-        let last_change = self.head.last_change().min(position);
-        Manifest { position, last_change, next_id: self.head.allocate(0), ..Manifest::default() }
-    }
 }

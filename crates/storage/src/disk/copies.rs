@@ -6,7 +6,8 @@ use std::path::Path;
 use super::checkpoint::copy_spaces;
 use super::directory::{self, Doing};
 use super::pages::Pages;
-use super::{Disk, DiskStore};
+use super::{DiskStore, Manifest};
+use crate::local::Head;
 use crate::{Error, Options, Position, Result};
 
 /// What [`check`] read, and what it found wrong.
@@ -42,7 +43,7 @@ pub fn check(path: &Path) -> Result<Report> {
 }
 
 /// Writes the latest state to a new or empty directory. It has no history of changes.
-pub(super) fn backup(disk: &Disk, path: &Path) -> Result<Position> {
+pub(crate) fn backup(head: &Head, path: &Path) -> Result<Position> {
     directory::create_private(path)?;
     // A volume's root holds `lost+found` even when it is empty.
     if fs::read_dir(path).doing("list", path)?.flatten().any(|entry| entry.file_name() != "lost+found") {
@@ -51,14 +52,14 @@ pub(super) fn backup(disk: &Disk, path: &Path) -> Result<Position> {
             path.display()
         )));
     }
-    let state = disk.head.latest();
-    let mut manifest = disk.manifest_at(state.position);
+    let state = head.latest();
+    let mut manifest = Manifest::at(state.position, head);
     let pages_path = directory::page_directory(path, manifest.pages);
     // Fails for the later of two backups into one directory.
     fs::create_dir(&pages_path).doing("create", &pages_path)?;
     let pages = Pages::new(pages_path, 0, 0);
     pages.set_discarded(true);
-    manifest.spaces = copy_spaces(&state, &pages)?;
+    manifest.spaces = copy_spaces(&state, &pages, head)?;
     manifest.next_page = pages.next_id();
     pages.set_discarded(false);
     pages.close();

@@ -8,6 +8,7 @@ use std::path::Path;
 use super::codec::{Reader, put_number, put_signed, seal, unseal};
 use super::directory::{self, Doing};
 use super::pages::{PageRef, Root};
+use crate::local::Head;
 use crate::{Error, FIRST_ID, Position, Result, Space, Totals};
 
 const FILE: &str = "checkpoint";
@@ -35,6 +36,16 @@ pub(super) struct Stored {
 }
 
 impl Manifest {
+    /// A manifest for the commits up to `position`, with no spaces yet.
+    pub fn at(position: Position, head: &Head) -> Self {
+        Self {
+            position,
+            last_change: head.last_change().min(position),
+            next_id: head.allocate(0),
+            ..Self::default()
+        }
+    }
+
     /// A directory without the file has had no checkpoint.
     pub fn read(directory: &Path) -> Result<Option<Self>> {
         let path = directory.join(FILE);
@@ -49,6 +60,12 @@ impl Manifest {
     }
 
     pub fn write(&self, directory: &Path) -> Result<()> {
+        let mut bytes = self.encode();
+        seal(&mut bytes, 0);
+        directory::replace_file(&directory.join(FILE), &bytes)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         let head = [self.position.0, self.last_change.0, self.next_id, self.pages, self.next_page];
         head.into_iter().for_each(|number| put_number(&mut out, number));
@@ -68,8 +85,7 @@ impl Manifest {
             put_number(&mut out, ids.start);
             put_number(&mut out, ids.end - ids.start);
         }
-        seal(&mut out, 0);
-        directory::replace_file(&directory.join(FILE), &out)
+        out
     }
 
     pub fn stored_bytes(&self) -> u64 {

@@ -7,6 +7,7 @@ mod checkpoint;
 mod codec;
 mod copies;
 mod directory;
+mod fuzzing;
 mod journal;
 mod manifest;
 mod pages;
@@ -20,13 +21,15 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::local::{Head, Layers, State, closed};
+use crate::local::{Head, Layers, State};
 use crate::{
     Change, Error, OnDurable, Options, Position, Result, Snapshot, Space, Statistics, Store, Transaction,
 };
 use checkpoint::Checkpointer;
+pub(crate) use copies::backup;
 pub use copies::{Report, check};
 use directory::{Doing, Lock};
+pub use fuzzing::decode_unchecked;
 use journal::Journal;
 use journal::record::Record;
 use manifest::Manifest;
@@ -82,6 +85,8 @@ struct Disk {
     checkpointer: Mutex<Checkpointer>,
     schedule: Arc<Schedule>,
     budget: Budget,
+    /// The length of the pages that the last checkpoint uses.
+    stored_bytes: AtomicU64,
     checkpoints: AtomicU64,
     garbage_pages: AtomicU64,
     swept_pages: AtomicU64,
@@ -121,7 +126,7 @@ impl DiskStore {
         })?;
 
         for number in directory::page_directories(path)? {
-            if found.is_none() && state.position == Position(0) {
+            if found.is_none() {
                 let path = path.display();
                 return Err(Error::Corrupt(format!(
                     "{path} has pages but no checkpoint file: restore a backup"
@@ -138,6 +143,7 @@ impl DiskStore {
         if state.position == Position(0) {
             state.position = state.position.advance(0);
         }
+        let stored_bytes = manifest.stored_bytes().into();
         let checkpointer = Checkpointer::new(manifest, generation);
         let disk = Disk {
             path: path.clone(),
@@ -147,6 +153,7 @@ impl DiskStore {
             checkpointer: Mutex::new(checkpointer),
             schedule,
             budget,
+            stored_bytes,
             checkpoints: 0.into(),
             swept_pages: 0.into(),
         };
@@ -157,15 +164,14 @@ impl DiskStore {
 impl Disk {
     fn checkpointed(&self, manifest: &Manifest) {
         self.budget.scale_to(manifest.stored_bytes());
+        self.stored_bytes.store(manifest.stored_bytes(), Relaxed);
         self.checkpoints.fetch_add(1, Relaxed);
     }
 
     /// Runs a checkpoint or a compaction on the caller's thread.
     fn write_pages<T>(&self, work: impl FnOnce(&mut Checkpointer, &Self) -> Result<T>) -> Result<T> {
         let mut checkpointer = self.checkpointer.lock();
-        if self.head.is_closed() {
-            return Err(closed());
-        }
+        self.head.ensure_open()?;
         let outcome = work(&mut checkpointer, self);
         self.schedule.finished(outcome.as_ref().err());
         outcome
@@ -225,13 +231,17 @@ impl Store for DiskStore {
         let disk = &*self.disk;
         let state = disk.head.latest();
         let pages = state.generation.as_ref().map(|generation| &generation.pages);
+        let disk_bytes = pages.map_or(0, |pages| pages.file_bytes());
+        let stored_bytes = disk.stored_bytes.load(Relaxed);
         let dirty_bytes = disk.head.buffered_bytes() as u64;
         let (log_bytes, history_start) = disk.journal.extent();
         Statistics {
             checkpoints: disk.checkpoints.load(Relaxed),
             cache_bytes: dirty_bytes + pages.map_or(0, |pages| pages.cached_bytes()),
             dirty_bytes,
-            disk_bytes: pages.map_or(0, |pages| pages.file_bytes()),
+            disk_bytes,
+            // sled adds about a tenth to what it is given, and rounds up to whole segments.
+            reclaimable_bytes: disk_bytes.saturating_sub(stored_bytes + stored_bytes / 10 + (1 << 20)),
             garbage_pages: disk.garbage_pages.load(Relaxed),
             swept_pages: disk.swept_pages.load(Relaxed),
             log_bytes,
@@ -249,7 +259,7 @@ impl Store for DiskStore {
     }
 
     fn backup(&self, directory: &Path) -> Result<Position> {
-        copies::backup(&self.disk, directory)
+        backup(&self.disk.head, directory)
     }
 
     fn close(&self) -> Result<()> {

@@ -71,9 +71,7 @@ impl Head {
         // Declared first so that the old state is freed after the turn has passed on.
         let current;
         let mut last_writes = self.take_turn();
-        if self.is_closed() {
-            return Err(closed());
-        }
+        self.ensure_open()?;
         current = self.latest();
         if current.position != origin.position {
             for edit in txn.edits() {
@@ -148,8 +146,8 @@ impl Head {
 
     pub fn wait_for_change(&self, after: Position, until: Instant) -> Result<bool> {
         let mut last = self.last_change.lock();
-        self.changed.wait_while_until(&mut last, |last| *last <= after && !self.is_closed(), until);
-        if self.is_closed() { Err(closed()) } else { Ok(*last > after) }
+        self.changed.wait_while_until(&mut last, |last| *last <= after && !self.closed.load(Relaxed), until);
+        self.ensure_open().map(|()| *last > after)
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -167,7 +165,7 @@ impl Head {
         self.changed.notify_all();
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.closed.load(Relaxed)
+    pub fn ensure_open(&self) -> Result<()> {
+        if self.closed.load(Relaxed) { Err(closed()) } else { Ok(()) }
     }
 }

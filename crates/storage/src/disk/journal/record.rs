@@ -12,7 +12,7 @@ use crate::transaction::Edit;
 use crate::tree::Value;
 use crate::{Change, Position, Totals, Transaction};
 
-pub(super) const HEADER_LEN: usize = 32;
+pub(crate) const HEADER_LEN: usize = 32;
 
 /// How a value is written. Higher tags are `INLINE` plus the length of the bytes that follow.
 const ABSENT: u64 = 0;
@@ -84,7 +84,7 @@ impl Record {
         Self(out)
     }
 
-    pub(super) fn finish(&mut self, previous: Position, position: Position, next_id: u64) -> &[u8] {
+    pub fn finish(&mut self, previous: Position, position: Position, next_id: u64) -> &[u8] {
         self.0[8..16].copy_from_slice(&position.0.to_le_bytes());
         self.0[16..24].copy_from_slice(&next_id.to_le_bytes());
         let checksum = checksum(&self.0[..28], previous.0);

@@ -58,12 +58,17 @@ impl<'a> Builder<'a> {
         builder.finish()
     }
 
-    /// A new tree with what a snapshot holds in one space.
-    pub fn copy(pages: &'a Pages, snapshot: &dyn Snapshot, space: Space) -> Result<Option<Root>> {
+    /// A new tree with what a snapshot holds in one space. An error from `check` stops the work.
+    pub fn copy(
+        pages: &'a Pages,
+        snapshot: &dyn Snapshot,
+        space: Space,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<Option<Root>> {
         let mut builder = Self::new(pages, Access::Uncached, 0);
         let mut outcome = Ok(());
         snapshot.scan(space, EVERYTHING, Direction::Forward, &mut |key, value| {
-            outcome = builder.add(0, key, Value::Borrowed(&value));
+            outcome = check().and_then(|()| builder.add(0, key, Value::Borrowed(&value)));
             outcome.is_ok()
         })?;
         outcome.and_then(|()| builder.finish())

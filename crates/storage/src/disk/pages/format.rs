@@ -6,7 +6,7 @@ use crate::tree::{Leaf, Value, shared_prefix};
 /// LZ4 cannot shrink anything by more than this factor.
 const MAX_RATIO: u64 = 255;
 
-pub(super) fn encode(page: &Leaf, id: u64) -> Vec<u8> {
+pub(crate) fn encode(page: &Leaf, id: u64) -> Vec<u8> {
     // The lengths are kept together, because they repeat and so compress to almost nothing.
     let mut lengths = Vec::with_capacity(page.len() * 4);
     let mut plain = Vec::with_capacity(page.packed_bytes() + page.len() * 4 + 16);

@@ -1,0 +1,52 @@
+//! The decoders without the checksums that guard them, for fuzzing.
+
+use bytes::Bytes;
+
+use super::journal::record;
+use super::manifest::Manifest;
+use super::pages::format;
+use crate::Position;
+
+/// Reads `bytes` as a page, as a commit and as a manifest, and says which of them it could be.
+pub fn decode_unchecked(bytes: &[u8]) -> [bool; 3] {
+    let page = format::parse(bytes).inspect(|page| _ = page.search(page.key(page.len() / 2)));
+    let commit = record::commit(bytes).and(record::changes(&Bytes::copy_from_slice(bytes), Position(1)));
+    [page.is_some(), commit.is_some(), Manifest::decode(bytes).is_some()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tree::{Leaf, Value};
+    use crate::{Options, Transaction};
+
+    #[test]
+    fn mangled_input_is_refused_without_a_panic() {
+        let mut page = Leaf::default();
+        let mut txn = Transaction::new(crate::memory(Options::default()).snapshot().unwrap());
+        for n in 0..12u8 {
+            page.push(&[1, 2, n], Value::Borrowed(&[n; 5]));
+            txn.put_recorded((n % 3).into(), &[n], vec![n; 4 * usize::from(n)].into(), "note".into());
+        }
+        let samples = [
+            format::encode(&page, 0),
+            record::Record::new(&txn).finish(Position(0), Position(1), 0)[record::HEADER_LEN..].to_vec(),
+            Manifest { garbage: vec![1..9, 300..400], ..Manifest::default() }.encode(),
+        ];
+        let mut rng = fastrand::Rng::with_seed(0);
+        for (kind, sample) in samples.iter().enumerate() {
+            assert!(decode_unchecked(sample)[kind]);
+            let refused = (0..5000).filter(|_| {
+                let mut bytes = sample.clone();
+                let at = rng.usize(..bytes.len());
+                match rng.u8(..3) {
+                    0 => bytes[at] = rng.u8(..),
+                    1 => bytes.truncate(at),
+                    _ => drop(bytes.splice(at..at, vec![0xFF; rng.usize(1..10)])),
+                }
+                !decode_unchecked(&bytes)[kind]
+            });
+            assert!(refused.count() > 1000);
+        }
+    }
+}
