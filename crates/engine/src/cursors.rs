@@ -184,6 +184,16 @@ impl Cursors {
         removed.len()
     }
 
+    /// The cursors that no command is using.
+    pub fn idle(&self) -> Vec<(i64, CursorInfo)> {
+        self.0
+            .lock()
+            .iter()
+            .filter(|(_, slot)| slot.cursor.is_some())
+            .map(|(id, slot)| (*id, slot.info.clone()))
+            .collect()
+    }
+
     pub fn count(&self) -> usize {
         self.0.lock().len()
     }

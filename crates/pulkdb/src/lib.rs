@@ -25,6 +25,7 @@ mod net;
 mod parameters;
 mod server;
 mod sessions;
+mod stages;
 mod state;
 mod topology;
 

@@ -251,6 +251,8 @@ impl<T: FromArgument> FromArgument for Vec<T> {
         items
             .iter()
             .enumerate()
+            // As in mongod, a null entry counts as none.
+            .filter(|(_, item)| T::is_given(item.as_ref()))
             .map(|(at, item)| T::from_argument(item, Field { parent: &field, name: &at }))
             .collect()
     }

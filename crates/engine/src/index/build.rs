@@ -63,7 +63,7 @@ pub fn create_indexes(
                 unfinished.push(index.space);
             }
         }
-        let created =
+        let mut created =
             Created { collection_created, indexes_before, indexes_after: indexes_before + unfinished.len() };
         // Nobody else can have written to a collection that this transaction created.
         let private = txn.is_creator_of(&collection)?;
@@ -78,6 +78,7 @@ pub fn create_indexes(
             );
         }
         if private {
+            created.collection_created = true;
             mark_ready(txn, &mut collection, &unfinished);
             unfinished.clear();
         }

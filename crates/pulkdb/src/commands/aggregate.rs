@@ -1,9 +1,7 @@
 //! `aggregate`.
 
 use pulkdb_engine::{Settings, Txn, Verbosity, check_output, explain_pipeline, write_output};
-use pulkdb_pipeline::{
-    OutputMode, ParseContext, Pipeline, Run, StageKind, Trait, WhenMatched, WhenNotMatched, cursors,
-};
+use pulkdb_pipeline::{OutputMode, ParseContext, Pipeline, Run, Trait, WhenMatched, WhenNotMatched, cursors};
 use pulkdb_value::arguments::{Flag, Switch};
 use pulkdb_value::{Array, Code, Document, Error, Namespace, Result, Value, arguments, bail, ensure, error};
 
@@ -11,6 +9,7 @@ use super::explain;
 use super::read::FIRST_BATCH;
 use crate::auth::Action;
 use crate::dispatch::{Command, Ending, Level, Operation, check_hint};
+use crate::stages::{self, Host, change_stream};
 
 // What it needs depends on its stages, so the handler asks.
 pub const COMMANDS: &[Command] = &[Command::new("aggregate", aggregate)
@@ -20,9 +19,6 @@ pub const COMMANDS: &[Command] = &[Command::new("aggregate", aggregate)
     .in_transactions()
     .stable()
     .explainable()];
-
-/// The stages that only the engine or the server can answer. Each checks the privileges that it needs.
-pub static STAGES: &[&[StageKind]] = &[];
 
 arguments! {
     struct Aggregate {
@@ -66,6 +62,8 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
         settings.environment(txn.collection(&namespace)?.as_deref(), &op.cx)?,
     );
     context.memory.allow_disk_use = arguments.allow_disk_use.is_none_or(|allowed| allowed.0);
+    let host = Host::new(op);
+    context.host = Some(host.clone());
     let mut pipeline = parse(op, stages, context)?;
     pipeline.hint = hint;
     if let Some(verbosity) = op.explain {
@@ -77,7 +75,7 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
             &explain_pipeline(&pipeline, &txn, Verbosity::QueryPlanner, &op.cx)?,
         ));
     }
-    run(op, &pipeline, &txn, batch_size)
+    run(op, &pipeline, &txn, &host, batch_size)
 }
 
 /// The collection, or for `{aggregate: 1}` the database.
@@ -125,11 +123,14 @@ fn explains(op: &Operation, explain: Option<Value>) -> Result<bool> {
 
 /// Parses a client's pipeline, and checks that the client may run it.
 pub fn parse(op: &Operation, stages: &Array, mut context: ParseContext) -> Result<Pipeline> {
-    context.extensions = STAGES;
+    let host = context.host.take().and_then(|host| host.downcast().ok()).unwrap_or_else(|| Host::new(op));
+    context.host = Some(host.clone());
+    context.extensions = stages::ALL;
     context.in_transaction = op.generic.in_transaction;
     context.api_strict = op.generic.api.strict == Some(true);
     let pipeline = Pipeline::parse(stages, &context)?;
     authorize(op, &pipeline)?;
+    host.authorize(op)?;
     check_read_concern(op, &pipeline)?;
     Ok(pipeline)
 }
@@ -172,7 +173,13 @@ fn check_read_concern(op: &Operation, pipeline: &Pipeline) -> Result<()> {
         .context(format_args!("Command aggregate does not support {}", concern.shown())))
 }
 
-fn run(op: &mut Operation, pipeline: &Pipeline, txn: &Txn, mut batch_size: u64) -> Result<Document> {
+fn run(
+    op: &mut Operation,
+    pipeline: &Pipeline,
+    txn: &Txn,
+    host: &Host,
+    mut batch_size: u64,
+) -> Result<Document> {
     let (namespace, run) = (pipeline.namespace(), Run { cx: &op.cx, source: txn });
     let failed = |fault: Error| {
         fault.context(format_args!("Executor error during aggregate command on namespace: {namespace}"))
@@ -183,5 +190,11 @@ fn run(op: &mut Operation, pipeline: &Pipeline, txn: &Txn, mut batch_size: u64) 
         write_output(output, &mut *rows, run, &mut op.access).map_err(failed)?;
         (rows, batch_size) = (cursors::empty(), 1);
     }
-    op.first_batch(txn, op.cursor(namespace.clone(), rows), batch_size, Ending::LookAhead).map_err(failed)
+    let is_stream = pipeline.find(Trait::ChangeStream).is_some();
+    let mut cursor =
+        op.cursor(namespace.clone(), if is_stream { change_stream::guard_tokens(rows) } else { rows });
+    cursor.info.awaits_data = is_stream;
+    cursor.info.bookmark = is_stream.then(|| host.bookmark.clone());
+    op.first_batch(txn, cursor, batch_size, if is_stream { Ending::Keep } else { Ending::LookAhead })
+        .map_err(failed)
 }

@@ -48,10 +48,6 @@ impl FromArgument for CursorId {
     fn from_argument(value: Value, field: Field) -> Result<Self> {
         if let Value::Long(id) = value { Ok(Self(id)) } else { Err(wrong_type(field, value, &[Type::Long])) }
     }
-
-    fn is_given(value: pulkdb_value::ValueRef) -> bool {
-        !value.is_missing()
-    }
 }
 
 fn get_more(op: &mut Operation) -> Result<Document> {
@@ -120,7 +116,7 @@ fn check_owner(op: &Operation, id: i64, namespace: &Namespace, info: &CursorInfo
         _ => {}
     }
     ensure!(
-        info.awaits_data || !op.body.contains("maxTimeMS"),
+        info.awaits_data || op.body.get_ref("maxTimeMS").is_nullish(),
         Code::BadValue,
         "cannot set maxTimeMS on getMore command for a non-awaitData cursor"
     );

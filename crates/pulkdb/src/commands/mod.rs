@@ -17,6 +17,7 @@ mod read;
 mod replica_set;
 mod sessions;
 mod storage;
+pub mod sessions;
 mod write;
 
 use std::sync::LazyLock;
@@ -49,6 +50,7 @@ static FAMILIES: &[&[Command]] = &[
     replica_set::COMMANDS,
     sessions::COMMANDS,
     storage::COMMANDS,
+    crate::stages::operations::COMMANDS,
     write::COMMANDS,
 ];
 

@@ -1,4 +1,4 @@
-//! Commands on logical sessions and their transactions, and the stages that list sessions.
+//! Commands on logical sessions and their transactions.
 
 use pulkdb_value::arguments::{Field, FromArgument};
 use pulkdb_value::{Binary, Document, Result, Str, Value, arguments, doc};
@@ -53,7 +53,6 @@ impl FromArgument for Id {
 /// The command's list. Messages about its entries leave out their positions.
 fn listed<T: FromArgument>(op: &Operation) -> Result<Vec<T>> {
     let field = Field { parent: &op.command.parsed_as, name: &op.command.name };
-    op.no_arguments()?;
     op.documents(op.command.name)?.iter().map(|entry| T::from_argument(entry.clone().into(), field)).collect()
 }
 
@@ -93,7 +92,7 @@ fn kill(op: &Operation, chosen: &dyn Fn(&SessionKey) -> bool) -> Result<Document
 
 fn kill_sessions(op: &mut Operation) -> Result<Document> {
     let ids: Vec<Id> = listed(op)?;
-    let own = op.session_key(SessionId::default()).owner;
+    let own = op.owner();
     let anyones = !ids.is_empty() && op.may(Action::KillAnySession, Resource::Cluster);
     kill(op, &|key| {
         (anyones || key.owner == own) && (ids.is_empty() || ids.iter().any(|Id(id)| *id == key.id))

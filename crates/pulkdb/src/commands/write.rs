@@ -114,12 +114,36 @@ fn write_errors(op: &Operation, errors: &[(usize, Error)]) -> Result<Option<Arra
     (!errors.is_empty()).then(|| errors.iter().map(entry).collect()).transpose()
 }
 
+fn reply(
+    op: &Operation,
+    n: usize,
+    errors: &[(usize, Error)],
+    upserted: &[Document],
+    modified: Option<usize>,
+) -> Result<Document> {
+    // A client that asks for no acknowledgement learns nothing, even if it reads the reply.
+    if op
+        .generic
+        .write_concern
+        .as_ref()
+        .is_some_and(|concern| concern.w == Value::Int(0) && !concern.is_durable())
+    {
+        return Ok(doc! { "n": 0, "nModified": modified.map(|_| 0) });
+    }
+    Ok(doc! {
+        "n": Value::count(n),
+        "writeErrors": write_errors(op, errors)?,
+        "upserted": (!upserted.is_empty()).then(|| Array::from_iter(upserted)),
+        "nModified": modified.map(Value::count),
+    })
+}
+
 fn insert(op: &mut Operation) -> Result<Document> {
     let (namespace, batch, documents) = batch(op, "documents")?;
     let ordered = batch.ordered || op.generic.in_transaction;
     let options = InsertOptions { ordered, keep_empty_timestamps: batch.bypass_empty_ts_replacement };
     let inserted = pulkdb_engine::insert(&mut op.access, &op.cx, &namespace, &documents, options);
-    Ok(doc! { "n": Value::count(inserted.count), "writeErrors": write_errors(op, &inserted.errors)? })
+    reply(op, inserted.count, &inserted.errors, &[], None)
 }
 
 #[derive(Default)]
@@ -156,6 +180,11 @@ fn update(op: &mut Operation) -> Result<Document> {
     let updates: Vec<UpdateStatement> = parse_each(&updates, "update.updates")?;
     for update in &updates {
         check_change(&update.u)?;
+        ensure!(
+            !update.multi || update.sort.is_none(),
+            Code::FailedToParse,
+            "Cannot specify sort with multi=true"
+        );
         check_hint(update.hint.clone())?;
         if update.upsert {
             op.require(Action::Insert, &namespace)?;
@@ -185,12 +214,7 @@ fn update(op: &mut Operation) -> Result<Document> {
         return explained;
     }
     let totals = run_all(op, statements, batch.ordered);
-    Ok(doc! {
-        "n": Value::count(totals.matched + totals.upserted.len()),
-        "writeErrors": write_errors(op, &totals.errors)?,
-        "upserted": (!totals.upserted.is_empty()).then(|| Array::from_iter(&totals.upserted)),
-        "nModified": Value::count(totals.modified),
-    })
+    reply(op, totals.matched + totals.upserted.len(), &totals.errors, &totals.upserted, Some(totals.modified))
 }
 
 fn delete(op: &mut Operation) -> Result<Document> {
@@ -227,7 +251,7 @@ fn delete(op: &mut Operation) -> Result<Document> {
         return explained;
     }
     let totals = run_all(op, statements, batch.ordered);
-    Ok(doc! { "n": Value::count(totals.modified), "writeErrors": write_errors(op, &totals.errors)? })
+    reply(op, totals.modified, &totals.errors, &[], None)
 }
 
 /// Under `explain`, the explanation of the only statement.

@@ -134,7 +134,11 @@ impl FromArgument for WriteConcern {
             arguments::parse(&Document::from_argument(value, field)?, "WriteConcernOptions")?;
         let w = w.map(members).transpose()?.unwrap_or_default();
         let (journal, fsync) = (j.map(|flag| flag.0), fsync.map(|flag| flag.0));
-        let Ok(timeout) = wtimeout.and_then(|timeout| timeout.as_clamped_i64()).unwrap_or(0).try_into()
+        let Ok(timeout) = wtimeout
+            .and_then(|timeout| timeout.as_clamped_i64())
+            .unwrap_or(0)
+            .max(i32::MIN.into())
+            .try_into()
         else {
             bail!(Code::FailedToParse, "wtimeout must be a 32-bit integer");
         };

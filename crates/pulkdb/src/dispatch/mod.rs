@@ -119,11 +119,6 @@ fn admit(op: &mut Operation) -> Result<()> {
         "Invalid database name: '{database}'"
     );
     auth::authorize(op)?;
-    ensure!(
-        !command.admin_only || database == "admin",
-        Code::Unauthorized,
-        "{name} may only be run against the admin database."
-    );
     let generic = &op.generic;
     if generic.in_transaction {
         ensure!(
@@ -145,6 +140,11 @@ fn admit(op: &mut Operation) -> Result<()> {
         );
         generic.read_concern.map_or(Ok(()), |concern| check_read_concern(command, &concern))?;
     }
+    ensure!(
+        !command.admin_only || database == "admin",
+        Code::Unauthorized,
+        "{name} may only be run against the admin database."
+    );
     ensure!(
         generic.write_concern.is_none() || command.writes,
         Code::InvalidOptions,

@@ -50,7 +50,11 @@ pub fn error_labels(op: &Operation, error: Option<Code>, concern: Option<Code>) 
     {
         labels.push("RetryableWriteError");
     }
-    if op.reads_change_stream && (among(error, UNAVAILABLE) || among(error, RESUMABLE)) {
+    let first_stage = op.body.get_ref("pipeline").as_array().and_then(|stages| stages.get(0).as_document());
+    let opens_change_stream = first_stage.is_some_and(|stage| !stage.get("$changeStream").is_missing());
+    if (op.reads_change_stream || opens_change_stream)
+        && (among(error, UNAVAILABLE) || among(error, RESUMABLE))
+    {
         labels.push("ResumableChangeStreamError");
     }
     labels

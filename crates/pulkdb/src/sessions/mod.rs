@@ -73,8 +73,12 @@ struct Session {
 pub struct Sessions(Mutex<HashMap<SessionKey, Session>>);
 
 impl Operation<'_> {
+    pub fn owner(&self) -> Owner {
+        owner(self.user().filter(|_| self.server.config.auth))
+    }
+
     pub fn session_key(&self, id: SessionId) -> SessionKey {
-        SessionKey { id, owner: owner(self.user().filter(|_| self.server.config.auth)) }
+        SessionKey { id, owner: self.owner() }
     }
 }
 

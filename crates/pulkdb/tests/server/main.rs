@@ -3,3 +3,4 @@
 mod durability;
 mod planner;
 mod search;
+mod transactions;

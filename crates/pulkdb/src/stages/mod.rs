@@ -1,0 +1,56 @@
+//! The aggregation stages that only the server can answer. Each file holds its rows, as `STAGES`.
+
+pub mod change_stream;
+pub mod operations;
+mod sessions;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use pulkdb_engine::Bookmark;
+use pulkdb_pipeline::{ParseContext, StageKind};
+use pulkdb_value::{Code, Result, error};
+
+use crate::dispatch::Operation;
+use crate::sessions::Owner;
+use crate::state::State;
+
+pub static ALL: &[&[StageKind]] = &[change_stream::STAGES, operations::STAGES, sessions::STAGES];
+
+type Check = Box<dyn FnOnce(&Operation) -> Result<()> + Send>;
+
+/// What a stage knows of the command that it stands in.
+pub struct Host {
+    pub server: Arc<State>,
+    /// Whose sessions and operations are the client's own.
+    pub owner: Owner,
+    pub bookmark: Bookmark,
+    checks: Mutex<Vec<Check>>,
+}
+
+impl Host {
+    pub fn new(op: &Operation) -> Arc<Self> {
+        Arc::new(Self {
+            server: op.server.clone(),
+            owner: op.owner(),
+            bookmark: Bookmark::default(),
+            checks: Mutex::default(),
+        })
+    }
+
+    pub fn of(context: &ParseContext) -> Result<Arc<Self>> {
+        let host = context.host.clone().and_then(|host| host.downcast().ok());
+        host.ok_or_else(|| {
+            error!(Code::OptionNotSupportedOnView, "this stage can only run in an aggregate command")
+        })
+    }
+
+    /// Asks for a privilege. It is checked once the whole pipeline has parsed.
+    pub fn require(&self, check: impl FnOnce(&Operation) -> Result<()> + Send + 'static) {
+        self.checks.lock().push(Box::new(check));
+    }
+
+    pub fn authorize(&self, op: &Operation) -> Result<()> {
+        self.checks.lock().drain(..).try_for_each(|check| check(op))
+    }
+}
