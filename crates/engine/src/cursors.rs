@@ -13,7 +13,7 @@ use pulkdb_value::{
     Value, bail, ensure,
 };
 
-use crate::Bookmark;
+use crate::{Bookmark, Token};
 
 /// Open cursors allowed at once.
 const MAX_CURSORS: usize = 100_000;

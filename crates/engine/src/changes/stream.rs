@@ -2,7 +2,8 @@
 
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_storage::{Change, Position};
-use pulkdb_value::{
+use pulkdb_value::display::Computed;
+use pulkdb_value::{ensure, 
     Code, Document, DocumentBuilder, Meta, Namespace, Result, Row, Value, bail, doc, error, key,
 };
 
@@ -158,6 +159,12 @@ impl ChangeStream {
         let (note, at) = (Note::read(&change.note)?, change.position);
         self.read = at;
         if !self.wants(&note) {
+            ensure!(
+                self.seen != Some(at),
+                Code::ChangeStreamFatalError,
+                "cannot resume stream; the resume token was not found. {}",
+                Computed(Token::Event(at).to_document())
+            );
             return Ok(Flow::Continue);
         }
         if self.is_invalidated_by(note.kind) {

@@ -163,7 +163,7 @@ fn choose(chooser: &Chooser) -> Result<(AccessPath, Vec<AccessPath>)> {
             plan.exact = conjuncts().is_empty();
             AccessPath::Index(plan)
         }
-        (_, Some(_)) => bail!(51173, "When using min()/max() a hint of which index to use must be specified"),
+        (_, Some(_)) => bail!(291, "When using min()/max() a hint of which index to use must be provided"),
         (Some(Hint::Index(index)), None) => chooser.hinted(&index, &conjuncts())?,
         (Some(Hint::Natural(direction)), None) => AccessPath::Collection(direction),
         (None, None) if matches!(query.filter.root, Node::Always(false)) => AccessPath::Nothing,

@@ -15,7 +15,6 @@ mod information;
 mod parameters;
 mod read;
 mod replica_set;
-mod sessions;
 mod storage;
 pub mod sessions;
 mod write;

@@ -93,7 +93,11 @@ fn find(op: &mut Operation) -> Result<Document> {
     let mut cursor = op.cursor(namespace.clone(), find.open(&txn, &op.cx)?);
     cursor.info.never_expires = arguments.no_cursor_timeout.0;
     cursor.info.awaits_data = arguments.await_data.0;
-    let ending = if arguments.single_batch.0 { Ending::Close } else { Ending::Keep };
+    let ending = match arguments.single_batch.0 {
+        true => Ending::Close,
+        false if arguments.limit == arguments.batch_size => Ending::LookAhead,
+        false => Ending::Keep,
+    };
     op.first_batch(&txn, cursor, arguments.batch_size, ending)
         .map_err(|fault| fault.context(format_args!("Executor error during find command: {namespace}")))
 }
