@@ -3,8 +3,8 @@
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_storage::{Change, Position};
 use pulkdb_value::display::Computed;
-use pulkdb_value::{ensure, 
-    Code, Document, DocumentBuilder, Meta, Namespace, Result, Row, Value, bail, doc, error, key,
+use pulkdb_value::{
+    Code, Document, DocumentBuilder, Meta, Namespace, Result, Row, Value, bail, doc, ensure, error, key,
 };
 
 use super::note::{EventKind, Note};

@@ -15,8 +15,8 @@ mod information;
 mod parameters;
 mod read;
 mod replica_set;
-mod storage;
 pub mod sessions;
+mod storage;
 mod write;
 
 use std::sync::LazyLock;
