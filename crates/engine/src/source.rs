@@ -17,6 +17,7 @@ impl Txn {
             limit: request.limit,
             near: request.near.as_ref(),
             with_scores: request.with_scores,
+            with_keys: request.with_keys,
             ..Query::new(&request.filter)
         };
         if let Some(sort) = &request.sort {

@@ -58,6 +58,7 @@ impl Plan {
             fields: needed(&stages).0.map(|fields| fields.into_iter().collect()),
             hint: pipeline.hint.clone(),
             with_scores: near.is_some() || stages.iter().any(reads_meta),
+            with_keys: stages.iter().filter_map(Stage::needs).any(|needs| needs.reads_meta(Meta::IndexKey)),
             near,
             limit: sort.map_or_else(|| rows_wanted(&stages), |sort| sort.sort.limit),
             environment: pipeline.context.environment.clone(),

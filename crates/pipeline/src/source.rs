@@ -85,6 +85,8 @@ pub struct ScanRequest {
     pub near: Option<NearRequest>,
     /// Whether the reader looks at text scores or distances.
     pub with_scores: bool,
+    /// Whether it looks at the index key that found each row.
+    pub with_keys: bool,
     pub environment: Environment,
 }
 

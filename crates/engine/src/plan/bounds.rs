@@ -131,6 +131,10 @@ impl FieldBounds<'_> {
             Predicate::Compare(_, operand) => std::slice::from_ref(operand),
             Predicate::In(set) => set.values(),
             Predicate::ExprCompare(..) => return None,
+            Predicate::Type(types) => {
+                let bounds = of_types(*types).or_else(|| self.of_values(&Predicate::Exists))?;
+                return Some(Bounds { present: true, ..bounds });
+            }
             _ => &[],
         };
         let nested = || operands.iter().filter_map(|operand| members(operand.as_ref()));

@@ -49,8 +49,16 @@ pub struct Query<'a> {
     pub with_scores: bool,
     /// The search of a `$geoNear` stage, which the filter narrows.
     pub near: Option<&'a NearRequest>,
-    /// The order wanted is that of the text score.
-    pub by_score: bool,
+    /// With `limit`, this lets a text search leave out the rows that cannot be among the best.
+    pub by_score: Option<ByScore>,
+}
+
+/// The place of the text score in the order that is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ByScore {
+    Only,
+    /// Other keys settle ties.
+    First,
 }
 
 impl<'a> Query<'a> {
@@ -67,7 +75,7 @@ impl<'a> Query<'a> {
             with_keys: false,
             with_scores: false,
             near: None,
-            by_score: false,
+            by_score: None,
         }
     }
 
@@ -75,10 +83,12 @@ impl<'a> Query<'a> {
     pub fn sorted_by(mut self, sort: &SortPattern) -> Self {
         let keys = sort.keys.iter().map(|key| Some((key.path()?.clone(), key.descending)));
         self.sort = if sort.is_empty() { None } else { keys.collect() };
-        self.by_score = matches!(
-            sort.keys[..],
-            [SortKey { source: SortSource::Meta(Meta::TextScore), descending: true }]
-        );
+        let is_score = |key: &SortKey| key.source == SortSource::Meta(Meta::TextScore);
+        self.by_score = sort
+            .keys
+            .first()
+            .is_some_and(is_score)
+            .then(|| if sort.keys.len() == 1 { ByScore::Only } else { ByScore::First });
         self
     }
 }
@@ -143,7 +153,7 @@ impl<'a> Plan<'a> {
 
     fn is_sorted_by(&self, path: &AccessPath) -> bool {
         match path {
-            AccessPath::Text(_) => self.query.by_score,
+            AccessPath::Text(_) => self.query.by_score == Some(ByScore::Only),
             _ => self.query.sort.is_some() && path.is_sorted(),
         }
     }

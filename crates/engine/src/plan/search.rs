@@ -108,7 +108,7 @@ impl Chooser<'_> {
         );
         let language = search.language.unwrap_or(fields.default_language);
         let text = Arc::new(TextQuery::parse(&search.search, language, search.sensitivity));
-        let scored = self.query.with_scores || self.query.by_score;
+        let scored = self.query.with_scores || self.query.by_score.is_some();
         Ok(TextPlan { scan, text, fields, filter, otherwise: self.plan_without_text()?, scored })
     }
 
@@ -183,6 +183,14 @@ impl Chooser<'_> {
         let (scan, at, surface) = plans
             .max_by_key(merit)
             .ok_or_else(|| error!(Code::NoQueryExecutionPlans, "unable to find index for $geoNear query"))?;
+        // mongod cannot bound a geospatial index by a negation.
+        let leading = &scan.index.fields[0].path;
+        let is_positive = |node: &Node| matches!(node, Node::Field(path, _) if path.contains(leading));
+        ensure!(
+            at == 0 || filter.root.conjuncts().iter().any(is_positive),
+            Code::NoQueryExecutionPlans,
+            "No query solutions"
+        );
         Ok(NearPlan { scan, at, surface, near: near.clone(), filter })
     }
 

@@ -141,7 +141,9 @@ fn reaches_into_documents(values: &Intervals) -> bool {
 
 fn collect_paths(node: &Node, parent: Option<&Path>, paths: &mut Vec<Path>) {
     match node {
-        Node::And(children) => children.iter().for_each(|child| collect_paths(child, parent, paths)),
+        Node::And(_) | Node::Not(_) => {
+            node.children().iter().for_each(|child| collect_paths(child, parent, paths))
+        }
         Node::Field(path, predicate) => {
             let path = parent.map_or_else(|| path.clone(), |parent| parent.join(path.as_str()));
             match predicate {

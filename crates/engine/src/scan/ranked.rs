@@ -73,11 +73,23 @@ impl Eq for Candidate {}
 pub(super) struct Queue {
     pub candidates: BinaryHeap<Candidate>,
     batch: usize,
+    /// How many more rows can be wanted. Those that tie with the last of them are delivered too.
+    wanted: u64,
+    worst_wanted: f64,
 }
 
 impl Queue {
     pub fn new(limit: Option<u64>) -> Self {
-        Self { candidates: BinaryHeap::new(), batch: limit.unwrap_or(32).clamp(1, MAX_BATCH as u64) as usize }
+        Self {
+            candidates: BinaryHeap::new(),
+            batch: limit.unwrap_or(32).clamp(1, MAX_BATCH as u64) as usize,
+            wanted: u64::MAX,
+            worst_wanted: f64::INFINITY,
+        }
+    }
+
+    pub fn keeping_best(self, count: Option<u64>) -> Self {
+        Self { wanted: count.unwrap_or(u64::MAX), ..self }
     }
 
     /// Fetches the candidates ranked up to `bound`, in order, and hands on the rows that `admit` makes of them.
@@ -91,7 +103,9 @@ impl Queue {
     ) -> Result<Flow> {
         loop {
             let mut batch = SmallVec::<[Candidate; 32]>::new();
-            while batch.len() < self.batch && self.candidates.peek().is_some_and(|next| next.rank <= bound) {
+            while batch.len() < self.batch
+                && self.candidates.peek().is_some_and(|next| next.rank <= bound.min(self.worst_wanted))
+            {
                 batch.extend(self.candidates.pop());
             }
             if batch.is_empty() {
@@ -101,9 +115,15 @@ impl Queue {
                 txn.records(&target.collection, batch.iter().map(|candidate| candidate.record))?;
             for (at, document) in documents.into_iter().enumerate() {
                 txn.examined.add(0, 1);
-                if let Some(row) = document.map(|document| admit(batch[at], document)).transpose()?.flatten()
-                    && sink(row)? == Flow::Stop
-                {
+                let Some(row) = document.map(|document| admit(batch[at], document)).transpose()?.flatten()
+                else {
+                    continue;
+                };
+                if self.wanted == 1 {
+                    self.worst_wanted = batch[at].rank;
+                }
+                self.wanted = self.wanted.saturating_sub(1);
+                if sink(row)? == Flow::Stop {
                     self.candidates.extend(&batch[at + 1..]);
                     return Ok(Flow::Stop);
                 }

@@ -21,7 +21,8 @@ pub(super) fn open(target: Target, mut plan: TextPlan, query: &Query) -> Box<dyn
     let otherwise = plan.otherwise.take();
     let within = |filter| Query { collation: query.collation, limit: query.limit, ..Query::new(filter) };
     let found: Box<dyn Cursor> = if plan.scored {
-        Box::new(ScoredScan { target: target.clone(), plan, queue: Queue::new(query.limit), scored_at: None })
+        let queue = Queue::new(query.limit).keeping_best(query.by_score.and(query.limit));
+        Box::new(ScoredScan { target: target.clone(), plan, queue, scored_at: None })
     } else {
         let decided = plan.text.is_decided_by_index();
         let fields = query.fields.as_deref().filter(|_| decided);

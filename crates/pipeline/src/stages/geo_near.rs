@@ -166,7 +166,7 @@ fn key_path(value: Value) -> Result<Option<Path>> {
     };
     ensure!(!path.is_empty(), Code::BadValue, "$geoNear parameter 'key' cannot be the empty string");
     let path = parse_field_path(&path)?;
-    ensure!(path.depth() < MAX_DEPTH, 5729100, "FieldPath is too long");
+    ensure!(path.depth() <= MAX_STORED_DEPTH, 5729100, "FieldPath is too long");
     Ok(Some(path))
 }
 
@@ -211,11 +211,7 @@ impl Operation for Annotate {
                 [(&self.distance_field, Meta::GeoNearDistance), (&self.location_field, Meta::GeoNearPoint)]
             {
                 if let Some(path) = path {
-                    ensure!(
-                        path.depth() <= MAX_STORED_DEPTH,
-                        5984700,
-                        "Field path exceeds path length limit"
-                    );
+                    ensure!(path.depth() < MAX_DEPTH, 5984700, "Field path exceeds path length limit");
                     row.document = set_path(&row.document, path, row.meta(kind));
                 }
             }

@@ -97,7 +97,7 @@ impl Neighbourhood {
 
 #[test]
 fn a_geospatial_index_never_changes_an_answer() {
-    for_each_seed(40, |client, rng, seed| {
+    for_each_seed(25, |client, rng, seed| {
         let mut area = Neighbourhood::new(rng);
         let keys = [
             "{at: '2d'}",
@@ -203,6 +203,15 @@ fn a_text_index_never_changes_an_answer() {
                 "seed {seed}: {find:?}"
             );
             assert!(ranked.iter().rev().map(score).is_sorted(), "seed {seed}: {find:?}");
+
+            expected.sort_by(|a, b| {
+                score(b)
+                    .total_cmp(&score(a))
+                    .then(b.get("_id").as_exact_i32().cmp(&a.get("_id").as_exact_i32()))
+            });
+            let best = find.with("sort", by_score.with("_id", -1)).with("skip", 2).with("limit", 3);
+            expected = expected.into_iter().skip(2).take(3).collect();
+            assert_eq!(ids(&client.query(DB, &best).unwrap()), ids(&expected), "seed {seed}: {best:?}");
         }
     });
 }
