@@ -99,6 +99,8 @@ fn steps_held(client: &mut Client, collection: &str) -> Result<i64> {
         "{collection}"
     );
     for index in client.query(DB, &doc! { "listIndexes": collection })? {
+        // This finishes a build that the kill cut short.
+        client.run(DB, &doc! { "createIndexes": collection, "indexes": array![index.clone()] })?;
         let counted = client.run(DB, &doc! { "count": collection, "hint": index.get("name") })?;
         assert!(
             matches!(counted.get("n"), Value::Int(n) if n as usize == found.len()),
