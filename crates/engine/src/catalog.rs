@@ -116,7 +116,7 @@ impl Txn {
         Ok(self.save(collection))
     }
 
-    fn check_database_case(&self, database: &str) -> Result<()> {
+    pub(crate) fn check_database_case(&self, database: &str) -> Result<()> {
         let (start, end) = (format!("{database}."), format!("{database}/"));
         let range = (Bound::Included(start.as_bytes()), Bound::Excluded(end.as_bytes()));
         let is_new = self.visit(CATALOG, range, Direction::Forward, |_, _| Ok(false))?;

@@ -103,6 +103,9 @@ impl ClientCursor {
             if self.held.is_some() { self.last_token.clone() } else { bookmark.get().to_document().into() }
         };
         fields.push("postBatchResumeToken", self.info.bookmark.as_ref().map(token));
+        let ended =
+            |bookmark: &Bookmark| self.is_finished() && matches!(bookmark.get(), Token::Invalidate(_));
+        fields.push("invalidated", self.info.bookmark.as_ref().is_some_and(ended).then_some(true));
         fields.push(
             "atClusterTime",
             self.info.snapshot.as_ref().map(|snapshot| Value::Timestamp(snapshot.position().0)),

@@ -9,6 +9,7 @@ mod collections;
 mod cursors;
 mod default_concerns;
 mod explain;
+mod fixtures;
 pub mod hello;
 mod indexes;
 mod information;
@@ -41,6 +42,7 @@ static FAMILIES: &[&[Command]] = &[
     cursors::COMMANDS,
     default_concerns::COMMANDS,
     explain::COMMANDS,
+    fixtures::COMMANDS,
     hello::COMMANDS,
     indexes::COMMANDS,
     information::COMMANDS,

@@ -1,6 +1,7 @@
 //! Tests of the running server.
 
 mod durability;
+mod fixtures;
 mod planner;
 mod search;
 mod transactions;
