@@ -158,6 +158,17 @@ impl<'a> Find<'a> {
     fn parse(&self, environment: &Environment) -> Result<Parsed> {
         let (sort, hint) = self.order()?;
         let filter = Filter::parse(&self.filter, environment, Features::ALL)?;
+        if self.sort.contains("$natural") {
+            for (is_search, name) in
+                [(Node::is_text as fn(&Node) -> bool, "text"), (Node::is_near, "geoNear")]
+            {
+                ensure!(
+                    !filter.root.any(&is_search),
+                    Code::BadValue,
+                    "{name} expression not allowed with $natural sort order"
+                );
+            }
+        }
         let projection = self
             .projection()
             .map(|spec| Projection::for_find(spec, &self.filter, environment))
@@ -167,9 +178,9 @@ impl<'a> Find<'a> {
         sort.dependencies(&mut needs);
         projection.iter().for_each(|projection| projection.dependencies(&mut needs));
         if needs.reads_any_meta() {
-            let text = filter.root.any(&Node::is_text).then_some(Meta::TextScore);
+            let text = filter.root.any(&Node::is_text).then_some([Meta::TextScore, Meta::Score]);
             let near = filter.root.any(&Node::is_near).then_some([Meta::GeoNearDistance, Meta::GeoNearPoint]);
-            needs.check_meta(&text.into_iter().chain(near.into_iter().flatten()).collect::<Vec<_>>())?;
+            needs.check_meta(&text.into_iter().chain(near).flatten().collect::<Vec<_>>())?;
             ensure!(
                 !needs.reads_meta(Meta::SortKey) || !sort.is_empty(),
                 Code::BadValue,
@@ -186,6 +197,11 @@ impl<'a> Find<'a> {
         parsed: &'p Parsed,
         projection: Option<&Projection>,
     ) -> Result<Plan<'p>> {
+        crate::plan::check_text_target(
+            &parsed.filter,
+            self.namespace,
+            collection.is_some() || matches!(self.wanted, Wanted::Count),
+        )?;
         let needs = &parsed.needs;
         let (fields, distinct) = match self.wanted {
             Wanted::Count => (Some(Vec::new()), None),

@@ -8,7 +8,7 @@ use pulkdb_pipeline::{Flow, Run, UpdatePipeline, cursors};
 use pulkdb_query::{
     Features, Filter, Update, describe_difference, finish_replacement, finish_upsert, upsert_seed,
 };
-use pulkdb_value::{Code, Context, Document, Namespace, Result, Row, Value, array, bail, doc, ensure};
+use pulkdb_value::{Code, Context, Document, Meta, Namespace, Result, Row, Value, array, bail, doc, ensure};
 
 use crate::{Access, Collection, Plan, PlanStage, Query, Receipt, Settings, Txn, Verbosity, Writer};
 
@@ -27,6 +27,8 @@ pub struct Statement<'a> {
     /// Which one of several matches to change.
     pub sort: Option<&'a Document>,
     pub hint: Option<&'a Value>,
+    /// Whether the outcome carries the document's text score or distance.
+    pub with_scores: bool,
 }
 
 pub struct UpdateSpec<'a> {
@@ -46,6 +48,7 @@ pub struct Outcome {
     /// The one document before and after, when the statement is not `multi`.
     pub before: Option<Document>,
     pub after: Option<Document>,
+    pub meta: Option<Arc<Vec<(Meta, Value)>>>,
 }
 
 impl Receipt for Outcome {
@@ -107,8 +110,13 @@ impl Statement<'_> {
         collection: Option<Arc<Collection>>,
         compiled: &'a Compiled,
     ) -> Result<Plan<'a>> {
-        let query =
-            Query { hint: self.hint, limit: (!self.multi).then_some(1), ..Query::new(&compiled.filter) };
+        crate::plan::check_text_target(&compiled.filter, self.namespace, collection.is_some())?;
+        let query = Query {
+            with_scores: self.with_scores || compiled.sort.keys.iter().any(|key| key.path().is_none()),
+            hint: self.hint,
+            limit: (!self.multi).then_some(1),
+            ..Query::new(&compiled.filter)
+        };
         Plan::new(txn, collection, query.sorted_by(&compiled.sort))
     }
 
@@ -176,6 +184,7 @@ impl Statement<'_> {
                     modified: modified.into(),
                     upserted: None,
                     before: Some(row.document),
+                    meta: row.meta,
                     after,
                 })
             }

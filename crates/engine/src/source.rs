@@ -29,6 +29,7 @@ impl Txn {
             Code::NamespaceNotFound,
             "$geoNear needs a collection to run, but {namespace} does not exist"
         );
+        crate::plan::check_text_target(&request.filter, namespace, collection.is_some())?;
         Plan::new(self, collection, query)
     }
 }

@@ -67,6 +67,10 @@ impl FieldBounds<'_> {
             Node::Field(array, Predicate::ElemMatchValue(inner))
                 if array.as_str() == rest && !is_positional(path) =>
             {
+                if matches!(self.field.role, Role::Leaf) {
+                    // Whatever the element must be, the array has entries.
+                    self.add(self.of_predicate(&Predicate::Exists), Some((identity, path.depth())), leaves);
+                }
                 for conjunct in inner.conjuncts() {
                     if let Node::Field(_, predicate) = conjunct {
                         self.add(self.of_predicate(predicate), Some((identity, path.depth())), leaves);
@@ -128,9 +132,10 @@ impl FieldBounds<'_> {
     /// A wildcard index has no entries for missing fields, and none for whole documents or arrays.
     fn of_leaves(&self, predicate: &Predicate) -> Option<Bounds> {
         let operands = match predicate {
-            Predicate::Compare(_, operand) => std::slice::from_ref(operand),
+            Predicate::Compare(_, operand) | Predicate::ExprCompare(_, operand) => {
+                std::slice::from_ref(operand)
+            }
             Predicate::In(set) => set.values(),
-            Predicate::ExprCompare(..) => return None,
             Predicate::Type(types) => {
                 let bounds = of_types(*types).or_else(|| self.of_values(&Predicate::Exists))?;
                 return Some(Bounds { present: true, ..bounds });

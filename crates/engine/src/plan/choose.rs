@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pulkdb_query::Node;
 use pulkdb_storage::Direction;
-use pulkdb_value::{Code, Result, ensure};
+use pulkdb_value::{Code, Result, bail, ensure};
 
 use super::{AccessPath, IndexPlan, Query};
 use crate::index::Kind;
@@ -82,8 +82,19 @@ impl Chooser<'_> {
         };
         let mut paths: Vec<_> =
             self.wildcard_plans(index, wildcard, conjuncts)?.into_iter().map(AccessPath::Index).collect();
-        ensure!(!paths.is_empty(), Code::NoQueryExecutionPlans, "No query solutions");
-        Ok(paths.swap_remove(self.race(&paths)?))
+        if !paths.is_empty() {
+            return Ok(paths.swap_remove(self.race(&paths)?));
+        }
+        ensure!(!conjuncts.is_empty(), Code::NoQueryExecutionPlans, "No query solutions");
+        // It may still serve each branch of an `$or`.
+        let collection = Collection { indexes: vec![index.clone()], ..self.collection.clone() };
+        match (Chooser { collection: &collection, ..*self }).rank(conjuncts, 0)?.into_iter().next() {
+            Some(path) => Ok(path),
+            None => bail!(
+                Code::NoQueryExecutionPlans,
+                "$hint: refusing to build whole-index solution, because it's a wildcard index"
+            ),
+        }
     }
 
     /// The plan itself, or its parts merged if that saves a sort.

@@ -24,7 +24,7 @@ use hint::Hint;
 pub use hint::natural;
 pub(crate) use index_plan::{IndexPlan, KeySpan};
 pub(crate) use intervals::{Interval, Intervals};
-pub(crate) use search::{NearPlan, TextPlan};
+pub(crate) use search::{NearPlan, TextPlan, check_text_target};
 
 use crate::{Collection, Index, Txn};
 

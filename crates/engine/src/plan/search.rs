@@ -7,7 +7,7 @@ use pulkdb_query::{Filter, Node, Predicate, TextSearch};
 use pulkdb_search::geo::{NearQuery, Surface};
 use pulkdb_search::text::{TextFields, TextQuery};
 use pulkdb_storage::Direction;
-use pulkdb_value::{Code, Document, Path, Result, Value, bail, ensure, error};
+use pulkdb_value::{Code, Document, Namespace, Path, Result, Value, bail, ensure, error};
 
 use super::hint::Hint;
 use super::intervals::{Interval, Intervals};
@@ -29,6 +29,16 @@ pub struct TextPlan {
 }
 
 impl TextPlan {
+    /// The values of the fields before the term, for `explain`.
+    pub fn prefix(&self) -> Document {
+        let fields =
+            self.scan.index.fields.iter().zip(&self.scan.bounds).take(self.scan.index.derived_field());
+        let value = |bounds: &Option<Intervals>| {
+            bounds.iter().flat_map(Intervals::as_slice).next().map(|point| point.low.value().clone())
+        };
+        fields.map(|(field, bounds)| (field.path.as_str(), Value::from(value(bounds)))).collect()
+    }
+
     /// A scan for each term, which meets the highest scores first.
     pub fn term_scans(&self) -> impl Iterator<Item = IndexPlan> {
         self.text.index_terms.iter().map(|term| {
@@ -89,15 +99,13 @@ impl Chooser<'_> {
         let Some((index, fields)) = found else {
             bail!(Code::IndexNotFound, "text index required for $text query")
         };
-        match self.query.hint.and_then(|hint| hint.as_document().map_or(Some(false), natural_hint)) {
-            Some(true) => bail!(Code::BadValue, "text expression not allowed with $natural sort order"),
-            Some(false) => bail!(Code::BadValue, "text and hint not allowed in same query"),
-            None => ensure!(
-                !index.hidden,
-                Code::NoQueryExecutionPlans,
-                "need exactly one text index for $text query"
-            ),
-        }
+        let is_empty = |hint: &Value| hint.as_document().is_some_and(Document::is_empty);
+        ensure!(
+            self.query.hint.is_none_or(is_empty),
+            Code::BadValue,
+            "text and hint not allowed in same query"
+        );
+        ensure!(!index.hidden, Code::NoQueryExecutionPlans, "need exactly one text index for $text query");
         let scan = self.scan_for(index, &filter);
         let prefix = &scan.bounds[..index.derived_field()];
         ensure!(
@@ -202,9 +210,14 @@ impl Chooser<'_> {
     }
 }
 
-/// Whether a hint is `$natural`; `None` if it is empty.
-fn natural_hint(hint: &Document) -> Option<bool> {
-    (!hint.is_empty()).then(|| hint.contains("$natural"))
+/// Unlike other queries, `$text` finds a missing collection an error.
+pub(crate) fn check_text_target(filter: &Filter, namespace: &Namespace, exists: bool) -> Result<()> {
+    ensure!(
+        exists || !filter.root.any(&Node::is_text),
+        Code::IndexNotFound,
+        "text index required for $text query (no such collection '{namespace}')"
+    );
+    Ok(())
 }
 
 /// Finds the `$text` or `$near`, and gathers the conditions that are joined to it by `$and`.
@@ -226,16 +239,4 @@ fn falsify_text(node: &mut Node) {
         *node = Node::Always(false);
     }
     node.children_mut().iter_mut().for_each(falsify_text);
-}
-
-impl TextPlan {
-    /// The values of the fields before the term, for `explain`.
-    pub fn prefix(&self) -> Document {
-        let fields =
-            self.scan.index.fields.iter().zip(&self.scan.bounds).take(self.scan.index.derived_field());
-        let value = |bounds: &Option<Intervals>| {
-            bounds.iter().flat_map(Intervals::as_slice).next().map(|point| point.low.value().clone())
-        };
-        fields.map(|(field, bounds)| (field.path.as_str(), Value::from(value(bounds)))).collect()
-    }
 }

@@ -199,6 +199,7 @@ impl Write {
             multi,
             sort: update.and_then(|it| it.sort.as_ref()),
             hint: hint.as_ref(),
+            with_scores: false,
         })
     }
 }

@@ -209,6 +209,7 @@ fn update(op: &mut Operation) -> Result<Document> {
         multi: update.multi,
         sort: update.sort.as_ref(),
         hint: update.hint.as_ref(),
+        with_scores: false,
     });
     if let Some(explained) = explain(op, &mut statements) {
         return explained;
@@ -246,6 +247,7 @@ fn delete(op: &mut Operation) -> Result<Document> {
         multi: limit(delete) == 0.0,
         sort: None,
         hint: delete.hint.as_ref(),
+        with_scores: false,
     });
     if let Some(explained) = explain(op, &mut statements) {
         return explained;
@@ -324,6 +326,10 @@ impl FindAndModify {
             multi: false,
             sort: self.sort.as_ref(),
             hint: self.hint.as_ref(),
+            with_scores: self
+                .fields
+                .iter()
+                .any(|(_, rule)| rule.as_document().is_some_and(|rule| rule.contains("$meta"))),
         }
     }
 }
@@ -350,7 +356,9 @@ fn find_and_modify(op: &mut Operation) -> Result<Document> {
         let projection = (!arguments.fields.is_empty()).then(parse_projection).transpose()?;
         let outcome = statement.change_one(txn, &op.cx)?;
         let value = match (if arguments.new.0 { outcome.after } else { outcome.before }, projection) {
-            (Some(document), Some(projection)) => Some(projection.apply(&Row::from(document), &op.cx)?),
+            (Some(document), Some(projection)) => {
+                Some(projection.apply(&Row { meta: outcome.meta, ..document.into() }, &op.cx)?)
+            }
             (document, _) => document,
         };
         let summary = doc! {
