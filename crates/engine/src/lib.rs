@@ -35,7 +35,7 @@ mod source;
 mod txn;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pulkdb_storage::Store;
 
@@ -63,6 +63,8 @@ pub struct Engine {
     history: history::History,
     observed: AtomicU64,
     pub cursors: Cursors,
+    /// `notablescan`: a filter that no index serves is an error.
+    pub forbids_scans: AtomicBool,
 }
 
 impl Engine {
@@ -73,6 +75,7 @@ impl Engine {
             history: history::History::default(),
             observed: AtomicU64::new(store.snapshot().map_or(0, |snapshot| snapshot.position().0)),
             cursors: Cursors::default(),
+            forbids_scans: AtomicBool::new(false),
             store,
         })
     }

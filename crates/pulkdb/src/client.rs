@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -15,6 +16,7 @@ use crate::sessions::SessionKey;
 pub struct Client {
     pub id: u64,
     pub uuid: Binary,
+    pub(crate) socket: RawFd,
     /// `None` on a Unix socket.
     pub addresses: Option<Addresses>,
     /// Stops the operation that the client is running.
@@ -80,7 +82,12 @@ pub struct Clients {
 
 impl Clients {
     /// `None` if `limit` are open already.
-    pub(crate) fn add(&self, addresses: Option<Addresses>, limit: usize) -> Option<Arc<Client>> {
+    pub(crate) fn add(
+        &self,
+        socket: RawFd,
+        addresses: Option<Addresses>,
+        limit: usize,
+    ) -> Option<Arc<Client>> {
         let mut open = self.open.lock();
         if open.len() >= limit {
             return None;
@@ -88,6 +95,7 @@ impl Clients {
         let client = Arc::new(Client {
             id: self.created.fetch_add(1, Ordering::Relaxed) + 1,
             uuid: Binary::random_uuid(),
+            socket,
             addresses,
             kill: Arc::default(),
             metadata: OnceLock::new(),

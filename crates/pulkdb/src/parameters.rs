@@ -44,6 +44,7 @@ macro_rules! parameters {
 }
 
 parameters! {
+    AllowDiskUseByDefault: "allowDiskUseByDefault", Bool(true), Anytime;
     AuthenticationMechanisms: "authenticationMechanisms", Mechanisms, Startup;
     AuthSchemaVersion: "authSchemaVersion", Fixed(|| 5.into()), Never;
     CursorTimeoutMillis: "cursorTimeoutMillis", Long(600_000, 1), Anytime;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use pulkdb_engine::{Engine, storage_error};
@@ -12,7 +12,7 @@ use pulkdb_value::{Context, Document, Result};
 use crate::client::Clients;
 use crate::config::Config;
 use crate::fail_points::FailPoints;
-use crate::parameters::Parameters;
+use crate::parameters::{Parameter, Parameters};
 use crate::server::Stopper;
 use crate::sessions::Sessions;
 use crate::topology::Topology;
@@ -59,8 +59,14 @@ impl State {
             address,
             stopper,
         };
+        state.apply_parameters();
         crate::commands::restore_settings(&state)?;
         Ok(state)
+    }
+
+    /// Passes on the parameters that other layers obey.
+    pub fn apply_parameters(&self) {
+        self.engine.forbids_scans.store(self.parameters.is_on(Parameter::NoTableScan), Relaxed);
     }
 
     /// The position of the latest commit, as a BSON timestamp.

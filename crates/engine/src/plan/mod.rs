@@ -11,12 +11,13 @@ mod search;
 mod wildcard;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pulkdb_expression::{SortKey, SortPattern, SortSource};
 use pulkdb_pipeline::NearRequest;
 use pulkdb_query::{Comparison, Filter, Node, Predicate};
 use pulkdb_storage::Direction;
-use pulkdb_value::{Collation, Document, Meta, Path, Result, Value, bail, key};
+use pulkdb_value::{Code, Collation, Document, Meta, Namespace, Path, Result, Value, bail, ensure, key};
 
 use choose::Chooser;
 pub use explain::{PlanStage, Verbosity};
@@ -143,7 +144,23 @@ impl<'a> Plan<'a> {
             Some(collection) => choose(&Chooser { txn, collection, query: &query })?,
             None => (AccessPath::Nothing, Vec::new()),
         };
-        Ok(Self { query, collection, path, rejected })
+        let plan = Self { query, collection, path, rejected };
+        ensure!(
+            !(txn.engine.forbids_scans.load(Relaxed) && plan.filters_by_scanning()),
+            Code::NoQueryExecutionPlans,
+            "No indexed plans available, and running with 'notablescan' 2"
+        );
+        Ok(plan)
+    }
+
+    /// Whether it reads all of a user's collection to find some of it.
+    fn filters_by_scanning(&self) -> bool {
+        let is_users = |namespace: &Namespace| {
+            !namespace.is_system() && !matches!(namespace.database(), "admin" | "config" | "local")
+        };
+        matches!(self.path, AccessPath::Collection(..))
+            && !matches!(self.query.filter.root, Node::Always(true))
+            && self.collection.as_ref().is_some_and(|collection| is_users(&collection.namespace))
     }
 
     /// Whether the rows come in the query's sort order.

@@ -9,6 +9,7 @@ mod cursor;
 pub mod directory;
 mod login;
 pub mod name;
+mod pipeline;
 mod privilege;
 mod restriction;
 pub mod sasl;
@@ -70,6 +71,7 @@ pub fn authorize(op: &mut Operation) -> Result<()> {
         },
     };
     actions.iter().try_for_each(|action| op.require(*action, resource))?;
+    op.require_view_sources(resource)?;
     op.require_bypass(resource)
 }
 

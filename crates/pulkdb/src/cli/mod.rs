@@ -198,8 +198,8 @@ fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String>
     if let Some(verbosity) = settings.integer("systemLog.verbosity") {
         config.parameters.push(("logLevel".into(), verbosity.to_string()));
     }
-    if settings.is("systemLog.quiet", true) {
-        config.parameters.push(("quiet".into(), "true".into()));
+    for (key, parameter) in [("systemLog.quiet", "quiet"), ("storage.noTableScan", "notablescan")] {
+        config.parameters.extend(settings.is(key, true).then(|| (parameter.into(), "true".into())));
     }
     config.parameters.extend(settings.parameters.clone());
     config.command_line =

@@ -102,6 +102,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting::new(&["replSet"], "replication.replSet", Text, Used("Be the only member of this replica set")),
     Setting::new(&["replSetName"], "replication.replSetName", Text, Used("The same as --replSet")),
     Setting::new(&["oplogSize"], "replication.oplogSizeMB", COUNT, Used("Megabytes of history kept for change streams")),
+    Setting::new(&["notablescan"], "storage.noTableScan", Bool, Used("Fail queries whose filter no index serves")),
 
     Setting::new(&["auth"], "security.authorization", ENABLED, Used("Require clients to authenticate")).implies("enabled"),
     Setting::new(&["noauth"], "security.authorization", ENABLED, Used("Let every client do everything (the default)")).implies("disabled"),

@@ -112,7 +112,9 @@ impl Settings {
 
     fn read_file(&mut self, path: &Path) -> Result<(), String> {
         let file = File::open(path).map_err(|error| error.to_string())?;
-        match serde_saphyr::from_reader(file).map_err(|error| error.to_string())? {
+        // The lines after the first quote the file, which may hold a password.
+        let first_line = |error: serde_saphyr::Error| error.to_string().lines().take(1).collect::<String>();
+        match serde_saphyr::from_reader(file).map_err(first_line)? {
             Value::Null => Ok(()),
             Value::Object(section) => self.read_section("", &section),
             _ => {

@@ -1,13 +1,12 @@
 //! `aggregate`.
 
 use pulkdb_engine::{Settings, Txn, Verbosity, check_output, explain_pipeline, write_output};
-use pulkdb_pipeline::{OutputMode, ParseContext, Pipeline, Run, Trait, WhenMatched, WhenNotMatched, cursors};
+use pulkdb_pipeline::{ParseContext, Pipeline, Run, Trait, cursors};
 use pulkdb_value::arguments::{Flag, Switch};
 use pulkdb_value::{Array, Code, Document, Error, Namespace, Result, Value, arguments, bail, ensure, error};
 
 use super::explain;
 use super::read::FIRST_BATCH;
-use crate::auth::Action;
 use crate::dispatch::{Command, Ending, Level, Operation, check_hint};
 use crate::stages::{self, Host, change_stream};
 
@@ -61,7 +60,7 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
         namespace.clone(),
         settings.environment(txn.collection(&namespace)?.as_deref(), &op.cx)?,
     );
-    context.memory.allow_disk_use = arguments.allow_disk_use.is_none_or(|allowed| allowed.0);
+    context.memory.allow_disk_use = op.allows_disk_use(arguments.allow_disk_use);
     let host = Host::new(op);
     context.host = Some(host.clone());
     let mut pipeline = parse(op, stages, context)?;
@@ -129,28 +128,10 @@ pub fn parse(op: &Operation, stages: &Array, mut context: ParseContext) -> Resul
     context.in_transaction = op.generic.in_transaction;
     context.api_strict = op.generic.api.strict == Some(true);
     let pipeline = Pipeline::parse(stages, &context)?;
-    authorize(op, &pipeline)?;
+    op.require_pipeline(&pipeline)?;
     host.authorize(op)?;
     check_read_concern(op, &pipeline)?;
     Ok(pipeline)
-}
-
-fn authorize(op: &Operation, pipeline: &Pipeline) -> Result<()> {
-    if op.rights.is_none() {
-        return Ok(());
-    }
-    pipeline.namespaces().iter().try_for_each(|namespace| op.require(Action::Find, namespace))?;
-    let Some(output) = pipeline.output() else { return Ok(()) };
-    let actions: &[Action] = match &output.mode {
-        OutputMode::Replace { .. } => &[Action::Insert, Action::Remove],
-        OutputMode::Merge(merge) if merge.when_matched == WhenMatched::Fail => &[Action::Insert],
-        OutputMode::Merge(merge) if merge.when_not_matched == WhenNotMatched::Insert => {
-            &[Action::Insert, Action::Update]
-        }
-        OutputMode::Merge(_) => &[Action::Update],
-    };
-    actions.iter().try_for_each(|action| op.require(*action, &output.target))?;
-    op.require_bypass(&output.target)
 }
 
 fn check_read_concern(op: &Operation, pipeline: &Pipeline) -> Result<()> {

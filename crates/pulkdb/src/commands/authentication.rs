@@ -129,7 +129,7 @@ pub fn speculate(op: &Operation, request: &Document) -> Option<Document> {
 /// `hello`'s `saslSupportedMechs`. `None` if there is no such user.
 pub fn supported_mechanisms(op: &Operation, user: &Value) -> Result<Option<Array>> {
     let name = match user {
-        Value::Null | Value::Undefined => return Ok(None),
+        Value::Missing => return Ok(None),
         Value::Document(name) => Name::of(Kind::User, name)?,
         Value::String(text) => match text.split_once('.') {
             Some((database, name)) => Name::new(name, database),

@@ -36,7 +36,7 @@ arguments! {
         hello_ok: Flag,
         topology_version: Option<TopologyVersion>,
         max_await_time as "maxAwaitTimeMS": Option<Exact>,
-        sasl_supported_mechs: Value = Value::Null,
+        sasl_supported_mechs: Value = Value::Missing,
         speculative_authenticate: Option<Document>,
     }
 

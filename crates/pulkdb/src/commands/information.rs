@@ -35,7 +35,7 @@ fn build_info(op: &mut Operation) -> Result<Document> {
         "buildEnvironment": doc! { "distmod": "", "distarch": ARCH, "target_arch": ARCH, "target_os": OS },
         "bits": usize::BITS as i32,
         "debug": cfg!(debug_assertions),
-        "maxBsonObjectSize": Value::count(MAX_DOCUMENT_SIZE),
+        "maxBsonObjectSize": MAX_DOCUMENT_SIZE as i64,
         "storageEngines": array![op.server.store.name()],
     })
 }

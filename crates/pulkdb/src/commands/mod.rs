@@ -2,7 +2,7 @@
 
 mod accounts;
 mod administration;
-mod aggregate;
+pub mod aggregate;
 mod authentication;
 mod bulk_write;
 mod collections;

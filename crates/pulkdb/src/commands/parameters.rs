@@ -72,6 +72,7 @@ fn set_parameter(op: &mut Operation) -> Result<Document> {
     };
     let was = op.server.parameters.value(*first);
     changes.into_iter().for_each(|(parameter, number)| op.server.parameters.set(parameter, number));
+    op.server.apply_parameters();
     Ok(doc! { "was": was })
 }
 

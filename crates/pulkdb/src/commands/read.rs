@@ -86,7 +86,7 @@ fn find(op: &mut Operation) -> Result<Document> {
         show_record_id: arguments.show_record_id.0,
         ..Find::new(&namespace, settings, arguments.filter, wanted)
     };
-    find.memory.allow_disk_use = arguments.allow_disk_use.is_none_or(|allowed| allowed.0);
+    find.memory.allow_disk_use = op.allows_disk_use(arguments.allow_disk_use);
     if let Some(verbosity) = op.explain {
         return find.explain(&txn, verbosity, &op.cx);
     }

@@ -3,9 +3,11 @@
 use pulkdb_engine::{ClientCursor, CursorInfo, Txn};
 use pulkdb_expression::Environment;
 use pulkdb_pipeline::{Cursor, Run};
+use pulkdb_value::arguments::Switch;
 use pulkdb_value::{Code, Document, DocumentBuilder, Namespace, Result, Type, Value, bail, ensure};
 
 use super::Operation;
+use crate::parameters::Parameter;
 
 /// The collection that a command's field names.
 pub fn collection_name(database: &str, name: &Value) -> Result<Namespace> {
@@ -43,6 +45,14 @@ impl Operation<'_> {
             environment.user_roles = self.user_roles();
         }
         environment
+    }
+
+    /// What the command's `allowDiskUse` comes to.
+    pub fn allows_disk_use(&self, asked: Option<Switch>) -> bool {
+        asked.map_or_else(
+            || self.server.parameters.is_on(Parameter::AllowDiskUseByDefault),
+            |allowed| allowed.0,
+        )
     }
 
     /// A cursor for this client that has yet to be read.

@@ -52,22 +52,25 @@ impl Reply {
     }
 }
 
-/// A panic costs this request and nothing else.
 pub fn run(server: &Arc<State>, client: &Arc<Client>, message: &Message) -> Reply {
-    let attempt = AssertUnwindSafe(|| match begin(server, client, message) {
+    let reply = contain_panic(&message.body, || match begin(server, client, message) {
         Ok(mut op) => {
             let result = admit(&mut op).and_then(|()| execute(&mut op));
             finish(op, result)
         }
         Err(error) => Reply::failure(&error),
     });
-    let outcome = panic::catch_unwind(attempt);
     *client.running.lock() = None;
-    outcome.unwrap_or_else(|panic| {
+    reply
+}
+
+/// A panic costs this request and nothing else.
+fn contain_panic(body: &Document, attempt: impl FnOnce() -> Reply) -> Reply {
+    panic::catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
         let cause =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         let cause = cause.unwrap_or("unknown");
-        tracing::error!(target: "command", cause, command = %redacted(&message.body), "A command panicked");
+        tracing::error!(target: "command", cause, command = %redacted(body), "A command panicked");
         Reply::failure(&error!(Code::InternalError, "This is a bug in pulkdb: {cause}"))
     })
 }
@@ -300,5 +303,20 @@ fn log(op: &Operation, result: &Result<Document>) {
         entry!(info, "Slow query");
     } else if parameters.is_on(Parameter::LogLevel) {
         entry!(debug, "Command");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error_reply() {
+        let reply = contain_panic(&doc! { "find": "c" }, || panic!("index {} is out of range", 7));
+        assert!(!reply.succeeded());
+        assert_eq!(
+            reply.document.get("errmsg").as_str(),
+            Some("This is a bug in pulkdb: index 7 is out of range")
+        );
     }
 }

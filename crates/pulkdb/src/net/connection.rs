@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use pulkdb_value::{Code, error};
@@ -29,9 +30,9 @@ pub struct Connection {
 
 impl Connection {
     /// `None` if the server has all the connections that it may.
-    pub fn admit(state: &Arc<State>, addresses: Option<Addresses>) -> Option<Self> {
+    pub fn admit(state: &Arc<State>, socket: RawFd, addresses: Option<Addresses>) -> Option<Self> {
         let limit = state.config.max_connections;
-        let Some(client) = state.clients.add(addresses, limit) else {
+        let Some(client) = state.clients.add(socket, addresses, limit) else {
             warn!(target: "network", limit, "Connection refused because there are too many open connections");
             return None;
         };

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::connection::Connection;
-use super::tls;
+use super::{departures, tls};
 use crate::client::Addresses;
 use crate::config::Config;
 use crate::server::StartError;
@@ -125,6 +126,7 @@ impl Sockets {
 
     pub fn serve(self, state: &Arc<State>, runtime: &Handle) -> Result<(), StartError> {
         let _inside = runtime.enter();
+        runtime.spawn(departures::watch(state.clone()));
         for (socket, address) in self.tcp {
             let listener = listen(socket).and_then(|socket| TcpListener::from_std(socket.into()));
             let listener = listener.map_err(|error| cannot_listen(address, error))?;
@@ -188,7 +190,9 @@ async fn accept_tcp(listener: TcpListener, state: Arc<State>, tls: Option<TlsAcc
     loop {
         let (stream, client) = keep_trying(|| listener.accept()).await;
         let Ok(server) = stream.local_addr() else { continue };
-        let Some(connection) = Connection::admit(&state, Some(Addresses { client, server })) else {
+        let Some(connection) =
+            Connection::admit(&state, stream.as_raw_fd(), Some(Addresses { client, server }))
+        else {
             continue;
         };
         match &tls {
@@ -201,7 +205,7 @@ async fn accept_tcp(listener: TcpListener, state: Arc<State>, tls: Option<TlsAcc
 async fn accept_unix(listener: UnixListener, state: Arc<State>, _file: SocketFile) {
     loop {
         let (stream, _) = keep_trying(|| listener.accept()).await;
-        if let Some(connection) = Connection::admit(&state, None) {
+        if let Some(connection) = Connection::admit(&state, stream.as_raw_fd(), None) {
             tokio::spawn(connection.serve(stream));
         }
     }

@@ -1,6 +1,7 @@
 //! Sockets and threads: everything between the network and [`dispatch`](crate::dispatch).
 
 mod connection;
+mod departures;
 mod legacy;
 mod listener;
 mod stream;

@@ -1,7 +1,12 @@
 //! Tests of the running server.
 
+mod accounts;
 mod durability;
 mod fixtures;
+mod lifecycle;
 mod planner;
 mod search;
+mod support;
+mod tls;
 mod transactions;
+mod wire;

@@ -110,12 +110,14 @@ pub fn finish_insert(document: &Document, stamp_time: bool) -> Result<Document> 
         }
         _ => fault,
     })?;
+    // mongod reports the size as sent, if that is already too large.
+    let sent = Some(document.size()).filter(|size| *size > MAX_DOCUMENT_SIZE);
     let document = if untouched { document.clone() } else { with_leading_id(id, document, stamp_time) };
     ensure!(
         document.size() <= MAX_DOCUMENT_SIZE,
         Code::BSONObjectTooLarge,
         "object to insert too large. size in bytes: {}, max size: {MAX_DOCUMENT_SIZE}",
-        document.size()
+        sent.unwrap_or(document.size())
     );
     ensure!(
         check_depth(ValueRef::Document(document.as_ref()), MAX_STORED_DEPTH),

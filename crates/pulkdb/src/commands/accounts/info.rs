@@ -46,17 +46,16 @@ fn selection(op: &Operation, kind: Kind) -> Result<Selection> {
     Ok(Selection::Named(names))
 }
 
-/// The selected documents, in the order named or else by name.
+/// The selected documents, by name.
 fn stored(directory: Directory, kind: Kind, selection: &Selection, database: &str) -> Result<Vec<Document>> {
-    let filter = match selection {
+    let rows = match selection {
         Selection::Named(names) => {
-            let found = names.iter().filter_map(|name| directory.find(kind, name).transpose());
-            return found.map(|row| Ok(row?.document)).collect();
+            names.iter().filter_map(|name| directory.find(kind, name).transpose()).collect()
         }
-        Selection::Database => doc! { "db": database },
-        Selection::Everywhere => doc! {},
+        Selection::Database => directory.select(kind, &doc! { "db": database }),
+        Selection::Everywhere => directory.select(kind, &doc! {}),
     };
-    let mut documents = Vec::from_iter(directory.select(kind, &filter)?.into_iter().map(|row| row.document));
+    let mut documents = Vec::from_iter(rows?.into_iter().map(|row| row.document));
     documents
         .sort_by_cached_key(|document| Name::of(kind, document).ok().map(|name| (name.name, name.database)));
     Ok(documents)
@@ -188,16 +187,19 @@ fn describe_role(
     };
     let mut inherited = directory.inherit(&own.roles)?;
     inherited.privileges.add(&own.privileges);
+    // mongod orders the fields differently for the two kinds of role.
     Ok(Some(doc! {
         "_id": (!is_builtin).then(|| name.id()),
+        "db": is_builtin.then_some(&name.database),
         "role": name.name,
-        "db": name.database,
+        "db": (!is_builtin).then_some(&name.database),
         "privileges": privileges.then(|| own.privileges.to_array()),
         "roles": role_array(&own.roles),
         "authenticationRestrictions": restrictions.then_some(&own.restrictions.source),
+        "isBuiltin": (!is_builtin && !restrictions).then_some(false),
         "inheritedRoles": role_array(&inherited.roles),
         "inheritedPrivileges": privileges.then(|| inherited.privileges.to_array()),
         "inheritedAuthenticationRestrictions": restrictions.then(|| all_restrictions(&own, &inherited)),
-        "isBuiltin": is_builtin,
+        "isBuiltin": (is_builtin || restrictions).then_some(is_builtin),
     }))
 }
