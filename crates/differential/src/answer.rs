@@ -43,8 +43,10 @@ impl Answer {
             _ if reply.contains("code") => vec![reply.clone()],
             _ => Vec::new(),
         };
+        // mongod can cut a character in two when it quotes one.
+        let message = |error: &Document| if let Value::String(text) = error.get("errmsg") { text.to_string() } else { String::new() };
         let essence = |error: &Document| {
-            doc! { "code": error.get("code"), "errmsg": error.get("errmsg"), "errInfo": error.get("errInfo") }
+            doc! { "code": error.get("code"), "errmsg": message(error), "errInfo": error.get("errInfo") }
         };
         Self {
             rows: if errors.is_empty() {

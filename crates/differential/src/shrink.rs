@@ -1,7 +1,7 @@
 //! Makes a failing case as small as it can be while it fails in the same way.
 
 use pulkdb_testkit::Result;
-use pulkdb_value::{Array, Document, Value};
+use pulkdb_value::{Array, Document, Path, Value};
 
 use crate::case::Case;
 
@@ -76,16 +76,21 @@ fn smaller_values(value: &Value) -> Vec<Value> {
             let replaced = |at: usize, with: Option<Value>| -> Value {
                 items[..at].iter().chain(&with).chain(&items[at + 1..]).collect::<Array>().into()
             };
-            let is_sort = |at: &usize| items[*at].as_document().is_some_and(|stage| stage.contains("$sort"));
+            let is_needed = |at: &usize| fixes_order(&items[*at]);
             let mut smaller = items.clone();
-            smaller.extend((0..items.len()).filter(|at| !is_sort(at)).map(|at| replaced(at, None)));
-            for at in (0..items.len()).filter(|at| !is_sort(at)) {
+            smaller.extend((0..items.len()).filter(|at| !is_needed(at)).map(|at| replaced(at, None)));
+            for at in (0..items.len()).filter(|at| !is_needed(at)) {
                 smaller.extend(smaller_values(&items[at]).into_iter().map(|item| replaced(at, Some(item))));
             }
             smaller
         }
         _ => Vec::new(),
     }
+}
+
+/// Whether a stage sorts, or makes the `_id` that a later one breaks ties by.
+fn fixes_order(stage: &Value) -> bool {
+    stage.as_document().is_some_and(|stage| stage.contains("$sort") || !Path::new("$set._id").get(stage.as_ref()).is_missing())
 }
 
 #[cfg(test)]

@@ -89,6 +89,7 @@ fn shift(name: &'static str, argument: &Value, site: &Site) -> Result<Function> 
         Ok(current
             .checked_add_signed(steps as isize)
             .and_then(|row| frame.inputs.get(row))
+            .filter(|value| !value.is_missing())
             .unwrap_or(&default)
             .clone())
     }))
