@@ -3,7 +3,7 @@
 use std::fmt;
 
 use pulkdb_testkit::format;
-use pulkdb_value::{Array, Document, DocumentBuilder, doc};
+use pulkdb_value::{Array, Document, DocumentBuilder, Value, doc};
 
 pub const COLLECTION: &str = "c";
 
@@ -61,6 +61,18 @@ impl Case {
             error: has("error"),
         };
         Self { collection, command: command.without(&["open"]), open }
+    }
+
+    /// The same question with no index to use, and with a pipeline kept off mongod's second engine.
+    pub fn unoptimized(&self) -> Self {
+        let barrier = Value::from(doc! { "$_internalInhibitOptimization": doc! {} });
+        let stages = self.command.get("pipeline").into_array();
+        let stages = stages.map(|stages| std::iter::once(barrier).chain(stages.iter()).collect::<Array>());
+        Self {
+            collection: Collection { indexes: Vec::new(), ..self.collection.clone() },
+            command: self.command.without(&["hint"]).with("pipeline", stages),
+            open: self.open,
+        }
     }
 
     pub fn name(&self) -> &str {

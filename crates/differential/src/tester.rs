@@ -25,7 +25,7 @@ pub struct Tally {
     pub refused: usize,
     /// Cases in which both found nothing.
     pub empty: usize,
-    /// Cases that mongod answers in one way with the indexes and, as pulkdb does, in another without.
+    /// Cases that mongod answers in one way when optimized and, as pulkdb does, in another when not.
     pub unstable: usize,
     pub disagreements: usize,
 }
@@ -128,14 +128,10 @@ impl Tester {
         let Some(how) = expected.disagreement(&actual, case.open, self.messages) else {
             return Ok(Verdict::Agreed(expected));
         };
-        if !case.collection.indexes.is_empty() && !expected.failed() {
-            let mut plain = case.clone();
-            plain.collection.indexes.clear();
-            plain.command = plain.command.without(&["hint"]);
-            let second_opinion = self.unindexed.answer(&plain)?;
-            if second_opinion
-                .is_some_and(|it| !it.failed() && it.disagreement(&actual, case.open, false).is_none())
-            {
+        let plain = case.unoptimized();
+        if !expected.failed() && (plain.collection != case.collection || plain.command != case.command) {
+            let second_opinion = self.unindexed.answer(&plain)?.filter(|answer| !answer.failed());
+            if second_opinion.is_some_and(|it| it.disagreement(&actual, case.open, false).is_none()) {
                 return Ok(Verdict::Unstable);
             }
         }
