@@ -44,7 +44,9 @@ impl Answer {
             _ => Vec::new(),
         };
         // mongod can cut a character in two when it quotes one.
-        let message = |error: &Document| if let Value::String(text) = error.get("errmsg") { text.to_string() } else { String::new() };
+        let message = |error: &Document| {
+            if let Value::String(text) = error.get("errmsg") { text.to_string() } else { String::new() }
+        };
         let essence = |error: &Document| {
             doc! { "code": error.get("code"), "errmsg": message(error), "errInfo": error.get("errInfo") }
         };

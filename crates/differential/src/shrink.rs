@@ -90,7 +90,9 @@ fn smaller_values(value: &Value) -> Vec<Value> {
 
 /// Whether a stage sorts, or makes the `_id` that a later one breaks ties by.
 fn fixes_order(stage: &Value) -> bool {
-    stage.as_document().is_some_and(|stage| stage.contains("$sort") || !Path::new("$set._id").get(stage.as_ref()).is_missing())
+    stage.as_document().is_some_and(|stage| {
+        stage.contains("$sort") || !Path::new("$set._id").get(stage.as_ref()).is_missing()
+    })
 }
 
 #[cfg(test)]

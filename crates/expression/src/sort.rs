@@ -120,7 +120,9 @@ impl SortPattern {
         for key in &self.keys {
             candidate.push(match &key.source {
                 // mongod takes `_id` alone for its index, which expects no array, though a `$group` can make one.
-                SortSource::Field(path) if self.keys.len() == 1 && path.as_str() == "_id" => settled(row.document.get_ref("_id")),
+                SortSource::Field(path) if self.keys.len() == 1 && path.as_str() == "_id" => {
+                    settled(row.document.get_ref("_id"))
+                }
                 SortSource::Field(path) => advance(path, row.document.get_ref(path.part(0)), 1),
                 SortSource::Meta(kind) => {
                     let found = row.meta.iter().flat_map(|all| all.iter()).find(|(known, _)| known == kind);
