@@ -57,8 +57,15 @@ pub fn explain_pipeline(
     if let Some(cursor) = cursor.as_ref().filter(|_| absorbed == stages.len()) {
         return Ok(cursor.clone());
     }
-    let scan = cursor.map(|cursor| (absorbed, doc! { "$cursor": cursor }));
-    let later = stages.iter().enumerate().skip(absorbed).map(|(at, stage)| (at + 1, stage.explain()));
+    let is_near = plan.scan.as_ref().is_some_and(|request| request.near.is_some());
+    let scan = cursor
+        .map(|cursor| (absorbed, doc! { (if is_near { "$geoNearCursor" } else { "$cursor" }): cursor }));
+    let later = stages
+        .iter()
+        .enumerate()
+        .skip(absorbed)
+        .filter(|(_, stage)| stage.name != "$geoNear")
+        .map(|(at, stage)| (at + 1, stage.explain()));
     let listed = scan
         .into_iter()
         .chain(later)

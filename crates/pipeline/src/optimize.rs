@@ -45,6 +45,7 @@ impl Plan {
         let mut near = None;
         if let Some(search) =
             stages.first().and_then(Stage::get::<GeoNear>).filter(|search| search.request.is_some())
+            && filter.as_ref().is_none_or(Filter::matches_everything)
         {
             (filter, near) = (Some(search.filter.clone()), search.request.clone());
             stages.remove(0);

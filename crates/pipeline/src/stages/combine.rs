@@ -188,6 +188,8 @@ fn facet(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
         if let Some(stage) = barred_from_facet(&pipeline) {
             bail!(40600, "{stage} is not allowed to be used within a $facet stage");
         }
+        let searches = pipeline.stages().filter_map(Stage::get).any(super::Match::searches_text);
+        ensure!(!searches, 40218, "query requires text score metadata, but it is not available");
         pipelines.push((name.into(), pipeline));
     }
     Stage::only("$facet", Facet { pipelines, memory: context.memory })

@@ -74,9 +74,7 @@ pub(crate) fn check_not_first(written: &Written, earlier: &[Written]) -> Result<
         }
         _ => {}
     }
-    let searches = written.stages.iter().filter_map(Stage::get).any(Match::searches_text);
-    ensure!(!searches, 17313, "$match with $text is only allowed as the first pipeline stage");
-    Ok(())
+    written.stages.iter().filter_map(Stage::get).try_for_each(Match::refuse_text)
 }
 
 pub(crate) fn check_first(pipeline: &Pipeline) -> Result<()> {

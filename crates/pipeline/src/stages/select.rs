@@ -37,6 +37,16 @@ impl Match {
         Stage::new("$match", Self(filter))
     }
 
+    /// Only the scan of a collection can answer `$text`.
+    pub fn refuse_text(&self) -> Result<()> {
+        ensure!(
+            !self.searches_text(),
+            17313,
+            "$match with $text is only allowed as the first pipeline stage"
+        );
+        Ok(())
+    }
+
     pub fn searches_text(&self) -> bool {
         self.0.root.any(&Node::is_text)
     }
@@ -44,6 +54,7 @@ impl Match {
 
 impl Operation for Match {
     fn open(self: Arc<Self>, input: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
+        self.refuse_text()?;
         Ok(cursors::map(input, move |row, run| Ok(self.0.matches_row(&row, run.cx)?.then_some(row))))
     }
 
