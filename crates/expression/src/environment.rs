@@ -22,6 +22,7 @@ pub struct Environment {
     pub no_scripting: bool,
     /// Refuses `$function` while parsing, as the expression is a validator's and outlives its command.
     pub in_validator: bool,
+    pub(crate) no_clock: bool,
     scope: Option<Arc<Declaration>>,
     command: Arc<Command>,
 }
@@ -66,6 +67,11 @@ impl Environment {
         self
     }
 
+    /// Makes `$$NOW` and `$$CLUSTER_TIME` errors to read, as they are in `count` and `distinct`.
+    pub fn without_clock(self) -> Self {
+        Self { no_clock: true, ..self }
+    }
+
     pub fn collation(&self) -> Option<&Collation> {
         self.collation.as_ref()
     }
@@ -96,7 +102,7 @@ impl Environment {
     pub fn with_let(mut self, variables: &Document, cx: &Context) -> Result<Self> {
         for (name, value) in variables.iter() {
             cx.check()?;
-            check_declared_name(name)?;
+            check_declared_name(name).map_err(|error| error.context("Invalid 'let' parameter"))?;
             let expression = Expression::parse(&value, &self)?;
             let mut needs = Dependencies::default();
             expression.dependencies(&mut needs);

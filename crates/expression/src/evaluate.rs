@@ -71,8 +71,8 @@ impl<'a> Scope<'a> {
         let name = &reference.name;
         let wanted = match &reference.target {
             Target::Declared(variable) => *variable,
-            Target::Known(value) | Target::System(Some(value)) => return Ok(value),
-            Target::System(None) => bail!(51144, "Builtin variable '$${name}' is not available"),
+            Target::Known(value) => return Ok(value),
+            Target::Unavailable => bail!(51144, "Builtin variable '$${name}' is not available"),
         };
         let (mut variables, mut outer) = (self.variables, self.outer);
         loop {

@@ -42,8 +42,8 @@ pub(crate) enum Target {
     Declared(Variable),
     /// Becomes a constant when folded.
     Known(Value),
-    /// A system variable that mongod does not treat as a constant; `None` if it is not available.
-    System(Option<Value>),
+    /// A system variable that is an error to read here.
+    Unavailable,
 }
 
 impl From<Node> for Expression {
@@ -111,7 +111,7 @@ impl Expression {
 
     /// Substitutes declared variables and folds again.
     pub fn bind(&self, variables: &[(Variable, Value)]) -> Result<Self> {
-        Folder { variables }.fold(self)
+        Folder { variables, verbatim: false }.fold(self)
     }
 
     pub fn as_constant(&self) -> Option<&Value> {

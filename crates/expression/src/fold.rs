@@ -16,6 +16,8 @@ pub(crate) enum Folding {
     /// When every operand is constant.
     Whole,
     Never,
+    /// Never, and errors in its operands wait for a row too.
+    Opaque,
     /// Never, and the answer changes from call to call.
     Volatile,
     /// Also the constants before the first other operand.
@@ -32,6 +34,8 @@ pub(crate) enum Folding {
 #[derive(Default)]
 pub(crate) struct Folder<'a> {
     pub variables: &'a [(Variable, Value)],
+    /// Only puts in the variables, and evaluates nothing.
+    pub verbatim: bool,
 }
 
 impl Folder<'_> {
@@ -51,7 +55,7 @@ impl Folder<'_> {
                     Target::Declared(wanted) => {
                         self.variables.iter().find(|(variable, _)| variable == wanted).map(|(_, value)| value)
                     }
-                    Target::System(_) => None,
+                    Target::Unavailable => None,
                 };
                 let constant =
                     value.map(|value| Expression::constant(follow_value(value, reference.path.as_ref())));
@@ -59,7 +63,7 @@ impl Folder<'_> {
             }
             _ => return Ok(expression.clone()),
         };
-        evaluate_if_constant(node.into())
+        if self.verbatim { Ok(node.into()) } else { evaluate_if_constant(node.into()) }
     }
 
     pub fn fold_each(&self, expressions: &[Expression]) -> Result<Vec<Expression>> {
@@ -68,15 +72,21 @@ impl Folder<'_> {
 
     fn fold_call(&self, call: &Call) -> Result<Expression> {
         match call.operator.folding {
+            _ if self.verbatim => Ok(Node::Call(call.with_operands(self.fold_each(&call.operands)?)).into()),
             Folding::Custom(fold) => fold(self, call),
             folding => self.fold_as(call, folding),
         }
     }
 
     pub fn fold_as(&self, call: &Call, folding: Folding) -> Result<Expression> {
-        let operands = self.fold_each(&call.operands)?;
-        let whole =
-            !matches!(folding, Folding::Never | Folding::Volatile) && operands.iter().all(is_constant);
+        let operands = match self.fold_each(&call.operands) {
+            Err(_) if matches!(folding, Folding::Opaque) => {
+                Folder { verbatim: true, ..*self }.fold_each(&call.operands)?
+            }
+            folded => folded?,
+        };
+        let whole = !matches!(folding, Folding::Never | Folding::Opaque | Folding::Volatile)
+            && operands.iter().all(is_constant);
         let mut folded = call.with_operands(if whole { operands } else { regroup(call, operands, folding)? });
         // Binding variables folds again, and need not prepare again unless it made new constants.
         let constants = |call: &Call| call.operands.iter().filter(|operand| is_constant(operand)).count();

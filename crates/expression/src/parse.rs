@@ -19,7 +19,8 @@ impl Parser {
             Value::Array(items) => Ok(Node::Array(self.parse_each(items)?).into()),
             Value::Document(document) => match document.first() {
                 Some((name, argument)) if name.starts_with('$') => self.parse_call(document, name, &argument),
-                _ => self.parse_object(document),
+                Some(_) => self.parse_object(document),
+                None => Ok(Expression::constant(source.clone())),
             },
             constant => Ok(Expression::constant(constant.clone())),
         }
@@ -89,10 +90,13 @@ impl Parser {
             (Some(Meaning::Known(value)), _) => Target::Known(value.clone()),
             (None, "ROOT" | "CURRENT") => return Ok(None),
             (None, "REMOVE") => Target::Known(Value::Missing),
+            (None, "NOW" | "CLUSTER_TIME") if environment.no_clock => Target::Unavailable,
             (None, "NOW") => Target::Known(Value::Date(environment.now())),
             (None, "USER_ROLES") => Target::Known(environment.user_roles.clone().into()),
-            (None, "CLUSTER_TIME") => Target::System(environment.cluster_time.map(Value::Timestamp)),
-            (None, "JS_SCOPE" | "IS_MR") => Target::System(None),
+            (None, "CLUSTER_TIME") => environment
+                .cluster_time
+                .map_or(Target::Unavailable, |time| Target::Known(Value::Timestamp(time))),
+            (None, "JS_SCOPE" | "IS_MR") => Target::Unavailable,
             (None, "SEARCH_META") => {
                 bail!(6347902, "Can't access $$SEARCH_META without a $search stage earlier in the pipeline")
             }

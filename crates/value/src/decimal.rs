@@ -162,6 +162,11 @@ impl Decimal {
         Self::wrap(bid::bid128_pow(self.raw(), exponent.raw(), EVEN, &mut 0))
     }
 
+    /// `self × factor + term`, rounded once.
+    pub fn mul_add(self, factor: Self, term: Self) -> Self {
+        Self::wrap(bid::bid128_fma(self.raw(), factor.raw(), term.raw(), EVEN, &mut 0))
+    }
+
     pub fn atan2(self, x: Self) -> Self {
         Self::wrap(bid::bid128_atan2(self.raw(), x.raw(), EVEN, &mut 0))
     }

@@ -8,7 +8,7 @@ use super::pick::{BY_PLACE, BY_VALUE, Extreme, FirstN, LastN, parse_n};
 use super::ranked::Ranked;
 use super::{Accumulator, Sum};
 use crate::call::Args;
-use crate::fold::Folding::Commutative;
+use crate::fold::Folding::{Commutative, Opaque};
 use crate::operator::Arity::Any;
 use crate::operator::Operator;
 
@@ -22,16 +22,16 @@ pub(crate) static OPERATORS: &[Operator] = &[
     Operator::new("$max", Any, |args| over_operands(args, Extreme::<true>::new(args.collation(), false)))
         .folding(Commutative),
     Operator::new("$mergeObjects", Any, |args| over_operands(args, MergeObjects::default())),
-    Operator::named("$firstN", &BY_PLACE, |args| over_input(args, FirstN::new)).unfolded(),
-    Operator::named("$lastN", &BY_PLACE, |args| over_input(args, LastN::new)).unfolded(),
+    Operator::named("$firstN", &BY_PLACE, |args| over_input(args, FirstN::new)).folding(Opaque),
+    Operator::named("$lastN", &BY_PLACE, |args| over_input(args, LastN::new)).folding(Opaque),
     Operator::named("$minN", &BY_VALUE, |args| {
         over_input(args, |n| Ranked::new(args.name(), n, args.collation()))
     })
-    .unfolded(),
+    .folding(Opaque),
     Operator::named("$maxN", &BY_VALUE, |args| {
         over_input(args, |n| Ranked::new(args.name(), n, args.collation()))
     })
-    .unfolded(),
+    .folding(Opaque),
 ];
 
 /// A lone operand that is an array stands for its items.

@@ -181,6 +181,10 @@ pub(super) struct Avg {
 impl Accumulator for Avg {
     #[inline]
     fn add(&mut self, input: ValueRef, _: &Context) -> Result<()> {
+        // mongod averages in doubles, which shows once a long is too large for one.
+        if matches!(input, ValueRef::Long(n) if n.unsigned_abs() >> f64::MANTISSA_DIGITS != 0) {
+            self.sum.doubles();
+        }
         self.count += i64::from(self.sum.push(input));
         Ok(())
     }

@@ -11,6 +11,7 @@ use pulkdb_value::{Array, Code, Context, Result, Str, Value, ValueRef, arguments
 use super::pick::NOT_OBJECT;
 use super::{Accumulator, AccumulatorOperands, AccumulatorSpec, Kind, items, unpack};
 use crate::call::{Args, or_null};
+use crate::fold::Folding::Opaque;
 use crate::operator::{Operands, Operator, complain};
 use crate::parse::Parser;
 use crate::{Environment, Expression};
@@ -21,8 +22,8 @@ pub(super) static ACCUMULATORS: &[Kind] = &[
 ];
 
 pub(crate) static OPERATORS: &[Operator] = &[
-    Operator::custom("$percentile", parse_expression::<7436200>, percentile).unfolded(),
-    Operator::custom("$median", parse_expression::<7436201>, percentile).unfolded(),
+    Operator::custom("$percentile", parse_expression::<7436200>, percentile).folding(Opaque),
+    Operator::custom("$median", parse_expression::<7436201>, percentile).folding(Opaque),
 ];
 
 /// The ranks that a `$percentile` or a `$median` asks for.

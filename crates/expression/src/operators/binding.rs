@@ -1,5 +1,6 @@
 //! Operators that bind variables: `$let`, and the loops `$map`, `$filter` and `$reduce`.
 
+use pulkdb_value::display::Computed;
 use pulkdb_value::{ArrayBuilder, Result, Value, bail, ensure};
 use smallvec::SmallVec;
 
@@ -61,7 +62,7 @@ fn fold_let(folder: &Folder, call: &Call) -> Result<Expression> {
     constants.extend(
         definitions.clone().filter_map(|(variable, value)| Some((variable, value.as_constant()?.clone()))),
     );
-    let body = Folder { variables: &constants }.fold(&body[0])?;
+    let body = Folder { variables: &constants, ..*folder }.fold(&body[0])?;
     let mut needs = Dependencies::default();
     body.dependencies(&mut needs);
     let (variables, mut operands): (Vec<_>, Vec<_>) =
@@ -201,7 +202,7 @@ fn filter(args: &Args) -> Result<Value> {
             let complaint =
                 (327391, "$filter: limit must be represented as a 32-bit integral value: {value}");
             let limit = given.as_exact_i32().ok_or_else(|| args.complain(complaint, &given))?;
-            ensure!(limit > 0, 327392, "$filter: limit must be greater than 0: {limit}");
+            ensure!(limit > 0, 327392, "$filter: limit must be greater than 0: {}", Computed(&given));
             limit as usize
         }
     };

@@ -5,6 +5,7 @@ use pulkdb_value::number::{LONG_LIMIT, Pair};
 use pulkdb_value::{Decimal, Result, Rounding, Value, ValueRef, bail, ensure, error};
 
 use super::arithmetic::{CANNOT_MULTIPLY, plus, quotient, times};
+use super::decimal_power;
 use crate::call::{Args, or_null};
 use crate::operator::Arity::{Between, Exactly};
 use crate::operator::{Complaint, Operands, Operator, complain};
@@ -26,8 +27,6 @@ pub(super) static OPERATORS: &[Operator] = &[
 ];
 
 pub(super) const NOT_NUMERIC: Complaint = (28765, "{op} only supports numeric types, not {type}");
-const TWO: Decimal = Decimal::new(2, 0);
-const TEN: Decimal = Decimal::new(10, 0);
 
 /// A function that gives a decimal for a decimal and a double for any other number.
 pub(super) fn real(args: &Args, double: fn(f64) -> f64, decimal: fn(Decimal) -> Decimal) -> Result<Value> {
@@ -50,11 +49,12 @@ fn with_all_digits(n: Decimal) -> Decimal {
     n + Decimal::new(0, -6176)
 }
 
-/// mongod's lenient reading of an argument as a long, which drops a fraction.
+/// mongod's lenient reading of an argument as a long, which drops a fraction. Only a double can be
+/// out of range: such a decimal reads as the least long.
 pub(crate) fn coerce_to_long(value: ValueRef) -> Result<i64> {
     let whole = match value {
         ValueRef::Double(n) => (-LONG_LIMIT..LONG_LIMIT).contains(&n).then_some(n as i64),
-        ValueRef::Decimal(n) => n.to_i64(Rounding::TowardZero),
+        ValueRef::Decimal(n) => n.to_i64(Rounding::TowardZero).or(Some(i64::MIN)),
         other if other.is_number() => other.as_exact_i64(),
         other => bail!(16004, "can't convert from BSON type {} to long", other.kind()),
     };
@@ -149,17 +149,16 @@ fn pow(args: &Args) -> Result<Value> {
         (28763, "$pow's exponent must be numeric, not {type}"),
     ];
     let (base, exponent, pair) = or_null!(two_numbers(args, complaints)?);
+    let zero = !base.is_truthy();
     let (base, exponent) = (to_f64(&base), to_f64(&exponent));
-    ensure!(!(base == 0.0 && exponent < 0.0), 28764, "$pow cannot take a base of 0 and a negative exponent");
+    ensure!(!(zero && exponent < 0.0), 28764, "$pow cannot take a base of 0 and a negative exponent");
     let exact = match pair {
         Pair::Int(base, exponent) => integer_power(base.into(), exponent.into()).map(Value::integer),
         Pair::Long(base, exponent) => integer_power(base, exponent).map(Value::Long),
         Pair::Double(..) => None,
-        Pair::Decimal(base, exponent) => Some(Value::Decimal(with_all_digits(match base {
-            _ if base == TEN => exponent.exp10(),
-            _ if base == TWO => exponent.exp2(),
-            _ => base.pow(exponent),
-        }))),
+        Pair::Decimal(base, exponent) => {
+            Some(Value::Decimal(with_all_digits(decimal_power::power(base, exponent))))
+        }
     };
     Ok(exact.unwrap_or_else(|| base.powf(exponent).into()))
 }
@@ -208,11 +207,7 @@ fn log(args: &Args) -> Result<Value> {
         && base > Decimal::ZERO
         && base != Decimal::ONE
     {
-        return Ok(Value::Decimal(match base {
-            _ if base == TWO => n.log2(),
-            _ if base == TEN => n.log10(),
-            _ => n.ln() / base.ln(),
-        }));
+        return Ok(Value::Decimal(n.ln() / base.ln()));
     }
     let (n, base) = (positive(args, 28758, &number)?, to_f64(&base));
     ensure!(

@@ -14,6 +14,7 @@ mod bitwise;
 mod convert;
 mod date;
 mod date_arithmetic;
+mod decimal_power;
 mod ejson;
 mod identifier;
 mod javascript;

@@ -4,26 +4,30 @@ use indexmap::IndexMap;
 use pulkdb_value::display::Computed;
 use pulkdb_value::{ArrayBuilder, Document, Result, Value, ValueRef, bail, ensure};
 
-use crate::call::{Args, or_null};
+use crate::Expression;
+use crate::call::{Args, Call, or_null};
+use crate::expression::Node;
+use crate::fold::Folder;
+use crate::fold::Folding::{Custom, Opaque};
 use crate::limits;
 use crate::operator::Arity::Exactly;
 use crate::operator::{Complaint, Field, Named, Operands, Operator, complain, required};
 use crate::parse::Parser;
 
 pub(super) static OPERATORS: &[Operator] = &[
-    Operator::custom("$getField", parse_get_field, get_field).unfolded(),
+    Operator::custom("$getField", parse_get_field, get_field).folding(Opaque),
     Operator::custom(
         "$setField",
         |parser, name, given| parse_edit(&SET_FIELD, parser, name, given),
         set_field,
     )
-    .unfolded(),
+    .folding(Custom(fold_set_field)),
     Operator::custom(
         "$unsetField",
         |parser, name, given| parse_edit(&UNSET_FIELD, parser, name, given),
         set_field,
     )
-    .unfolded(),
+    .folding(Opaque),
     Operator::new("$objectToArray", Exactly(1), object_to_array),
     Operator::new("$arrayToObject", Exactly(1), array_to_object),
 ];
@@ -104,6 +108,22 @@ fn parse_edit(named: &Named, parser: &Parser, name: &str, argument: &Value) -> R
             "$setField requires 'field' to evaluate to a constant, but got a non-constant argument"
         ),
     }
+}
+
+/// In mongod a removed field keeps its place, should it be set again. So an edit of the same field
+/// just before is left out, unless evaluating its value could fail.
+fn fold_set_field(folder: &Folder, call: &Call) -> Result<Expression> {
+    let folded = folder.fold_as(call, Opaque)?;
+    if let Some((_, [field, value, input])) = folded.as_call()
+        && let Some(("$setField" | "$unsetField", [earlier @ .., original])) = input.as_call()
+        && earlier[0].as_constant() == field.as_constant()
+        && earlier.iter().all(|operand| operand.as_constant().is_some())
+    {
+        return Ok(
+            Node::Call(call.with_operands(vec![field.clone(), value.clone(), original.clone()])).into()
+        );
+    }
+    Ok(folded)
 }
 
 fn set_field(args: &Args) -> Result<Value> {

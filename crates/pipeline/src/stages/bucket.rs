@@ -29,7 +29,7 @@ fn bucket(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
         bail!(40201, "Argument to $bucket stage must be an object, but found type: {}.", argument.kind())
     };
     let constant = |value: &Value| {
-        let expression = Expression::parse(value, &context.environment)?;
+        let expression = Expression::parse(value, &context.environment.clone().without_clock())?;
         expression.check_folding().map(|()| expression.as_constant().cloned())
     };
     let collation = context.environment.collation();

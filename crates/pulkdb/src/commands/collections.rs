@@ -54,7 +54,7 @@ fn drop_database(op: &mut Operation) -> Result<Document> {
 
 /// The entries that pass a listing's `filter`.
 fn matching(op: &Operation, txn: &Txn, entries: Vec<Document>, filter: &Document) -> Result<Vec<Document>> {
-    let filter = Filter::parse(filter, &op.environment(txn), Features::VALIDATOR)?;
+    let filter = Filter::parse(filter, &op.environment(txn).without_clock(), Features::VALIDATOR)?;
     entries
         .into_iter()
         .filter_map(|entry| filter.matches(&entry, &op.cx).map(|kept| kept.then_some(entry)).transpose())

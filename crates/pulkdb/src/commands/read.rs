@@ -119,7 +119,7 @@ fn count(op: &mut Operation) -> Result<Document> {
     let limit = limit.map_or(Ok(0), |limit| exact_integer("limit", limit))?;
     ensure!(limit != i64::MIN, Code::BadValue, "limit value for count cannot be min long");
     let txn = op.access.read()?;
-    let base = op.environment(&txn);
+    let base = op.environment(&txn).without_clock();
     let settings = Settings { base: &base, collation: collation.as_ref(), variables: None };
     let find = Find {
         hint: check_hint(hint)?,
@@ -141,7 +141,7 @@ fn distinct(op: &mut Operation) -> Result<Document> {
     let Distinct { key, query, collation, hint } = op.arguments()?;
     ensure!(!key.contains('\0'), 31032, "Key field cannot contain an embedded null byte");
     let (path, txn) = (Path::new(&key), op.access.read()?);
-    let base = op.environment(&txn);
+    let base = op.environment(&txn).without_clock();
     let settings = Settings { base: &base, collation: collation.as_ref(), variables: None };
     let find =
         Find { hint: check_hint(hint)?, ..Find::new(&namespace, settings, query, Wanted::Distinct(&path)) };
