@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pulkdb_pipeline::{Cursor, Pipeline, Run, Stage, cursors};
-use pulkdb_value::{Array, Code, Context, Document, Result, Value, doc, ensure};
+use pulkdb_value::{Array, Context, Document, Result, Value, doc};
 
 use crate::find::count_rows;
 use crate::{PlanStage, Txn, Verbosity};
@@ -19,11 +19,6 @@ pub fn explain_pipeline(
     cx: &Context,
 ) -> Result<Document> {
     let (run, executes) = (Run { cx, source: txn }, verbosity > Verbosity::QueryPlanner);
-    ensure!(
-        !executes || pipeline.output().is_none(),
-        if pipeline.stages().any(|stage| stage.name == "$out") { Code(51029) } else { Code(51184) },
-        "Explain of a pipeline that writes is not allowed with the verbosity executionStats or allPlansExecution"
-    );
     let plan = pipeline.plan(run)?;
     let scan = plan.scan.as_ref().map(|request| txn.plan(request).map(|scan| (request, scan))).transpose()?;
     let is_sorted = scan.as_ref().is_some_and(|(_, scan)| scan.is_sorted());

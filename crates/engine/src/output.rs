@@ -1,11 +1,12 @@
 //! The writes of `$out` and `$merge`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pulkdb_pipeline::{Cursor, Flow, Merge, Output, OutputMode, Progress, Run, WhenMatched, WhenNotMatched};
-use pulkdb_query::{Comparison, Filter, Node, Predicate, finish_insert, finish_replacement};
-use pulkdb_value::{Code, Context, Document, Error, Namespace, Result, Row, ValueRef, bail, ensure, equal};
+use pulkdb_query::{Comparison, Filter, Node, Predicate, Update, finish_insert, finish_replacement};
+use pulkdb_value::{
+    Code, Context, Document, Error, Namespace, Result, Row, ValueRef, bail, doc, ensure, error,
+};
 
 use crate::{Access, Collection, Index, Plan, Query, Txn, Writer};
 
@@ -63,6 +64,9 @@ fn in_batches(
 }
 
 fn replace(target: &Namespace, rows: &mut dyn Cursor, run: Run, access: &mut Access) -> Result<()> {
+    target
+        .check_creatable()
+        .map_err(|fault| error!(Code::IllegalOperation, "error with target namespace: {fault}"))?;
     let mut documents = Vec::new();
     in_batches(rows, run, |batch| {
         batch.iter().try_for_each(|document| finish_insert(document, true).map(|it| documents.push(it)))
@@ -127,6 +131,7 @@ fn explain_failure(fault: Error, merge: &Merge) -> Error {
         Code::ImmutableField => fault
             .context(UPDATE)
             .context("$merge failed to update the matching document, did you attempt to modify the _id or the shard key?"),
+        Code::DollarPrefixedFieldName => fault.context(UPDATE),
         _ => fault,
     }
 }
@@ -165,25 +170,15 @@ fn merge_one(
     let new = match (&merge.when_matched, pipeline) {
         (_, Some(pipeline)) => pipeline.apply(old, cx)?,
         (WhenMatched::Replace, _) => incoming.clone(),
-        (WhenMatched::Merge, _) => {
-            ensure!(
-                !incoming.contains("_id") || equal(incoming.get_ref("_id"), old.get_ref("_id"), None),
-                Code::ImmutableField,
-                "Performing an update on the path '_id' would modify the immutable field '_id'"
-            );
-            merge_fields(old, incoming)
+        (WhenMatched::Merge, _) if !incoming.is_empty() => {
+            let set = Update::parse(&doc! { "$set": incoming }, &[], &merge.environment)?;
+            let Some(updated) = set.apply(old, &Filter::default(), cx)? else { return Ok(()) };
+            return Writer::new(txn, collection).update(&existing, &updated.document, updated.description());
         }
         _ => return Ok(()),
     };
     let new = finish_replacement(old, &new)?;
     if new == *old { Ok(()) } else { Writer::new(txn, collection).replace(&existing, &new) }
-}
-
-/// `old` with the top-level fields of `incoming` set.
-fn merge_fields(old: &Document, incoming: &Document) -> Document {
-    let mut added: BTreeMap<_, _> = incoming.elements().map(|field| (field.name(), field)).collect();
-    let kept: Vec<_> = old.elements().map(|field| added.remove(field.name()).unwrap_or(field)).collect();
-    kept.into_iter().chain(added.into_values()).collect()
 }
 
 /// The document of the target that has the same `on` fields.

@@ -25,13 +25,13 @@ pub struct Environment {
     pub(crate) no_clock: bool,
     scope: Option<Arc<Declaration>>,
     command: Arc<Command>,
+    folding_error: Arc<OnceLock<Error>>,
 }
 
 /// Shared by every scope of a command.
 #[derive(Default)]
 struct Command {
     now: OnceLock<i64>,
-    folding_error: OnceLock<Error>,
     sandbox: OnceLock<Sandbox>,
 }
 
@@ -149,11 +149,17 @@ impl Environment {
     /// The first error met while folding the constants of any expression of this command. mongod
     /// reports it only once the whole command has parsed.
     pub fn folding_error(&self) -> Option<Error> {
-        self.command.folding_error.get().cloned()
+        self.folding_error.get().cloned()
+    }
+
+    /// The same scope with a [`Environment::folding_error`] of its own, for expressions whose faults
+    /// mongod reports at another time than the command's.
+    pub fn apart(&self) -> Self {
+        Self { folding_error: Arc::default(), ..self.clone() }
     }
 
     pub(crate) fn note_folding_error(&self, error: &Error) {
-        self.command.folding_error.get_or_init(|| error.clone());
+        self.folding_error.get_or_init(|| error.clone());
     }
 }
 

@@ -131,13 +131,36 @@ impl Cursor for Limit {
         if self.remaining == 0 {
             return Ok(Progress::Exhausted);
         }
-        let mut flow = Flow::Continue;
         let progress = self.input.pull(run, &mut |row| {
             self.remaining -= 1;
-            flow = sink(row)?;
+            let flow = sink(row)?;
             Ok(if self.remaining == 0 { Flow::Stop } else { flow })
         })?;
-        Ok(if self.remaining == 0 && flow == Flow::Continue { Progress::Exhausted } else { progress })
+        Ok(if self.remaining == 0 { Progress::Exhausted } else { progress })
+    }
+}
+
+/// The rows of `first` and then those of `second`.
+pub(crate) fn concatenate(first: Box<dyn Cursor>, second: Box<dyn Cursor>) -> Box<dyn Cursor> {
+    Box::new(Concatenation { first: Some(first), second })
+}
+
+struct Concatenation {
+    first: Option<Box<dyn Cursor>>,
+    second: Box<dyn Cursor>,
+}
+
+impl Cursor for Concatenation {
+    fn pull(&mut self, run: Run, sink: Sink) -> Result<Progress> {
+        if let Some(first) = &mut self.first {
+            let mut flow = Flow::Continue;
+            match first.pull(run, &mut |row| sink(row).inspect(|answer| flow = *answer))? {
+                _ if flow == Flow::Stop => return Ok(Progress::Paused),
+                Progress::Exhausted => self.first = None,
+                progress => return Ok(progress),
+            }
+        }
+        self.second.pull(run, sink)
     }
 }
 

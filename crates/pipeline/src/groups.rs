@@ -86,7 +86,7 @@ impl Outputs {
     /// The document of a finished group.
     pub fn finish(&self, id: &Value, states: &States, cx: &Context) -> Result<Row> {
         let mut out = DocumentBuilder::new();
-        out.push("_id", Some(id).filter(|_| !self.0.contains_key("_id")));
+        out.push("_id", id);
         for (name, state) in self.0.keys().zip(states) {
             out.push(name, state.finish(cx)?.or_null());
         }

@@ -7,12 +7,15 @@ use pulkdb_expression::{Dependencies, Environment};
 use pulkdb_value::{Array, Code, Document, Meta, Namespace, Result, Value, bail, doc, ensure, error};
 
 use crate::optimize::Plan;
-use crate::{Cursor, Memory, Output, Run, Stage, StageKind, Trait, stages};
+use crate::{Cursor, Memory, Output, Run, Stage, StageKind, Trait, cursors, stages};
 
 const MAX_STAGES: usize = 200;
 const MAX_NESTING: usize = 20;
 /// Each stage on the way into a sub-pipeline takes stack while a row passes through.
 const MAX_NESTED_STAGES: usize = 1000;
+
+/// The stages that mongod runs as part of a `find`.
+const FIND_STAGES: [&str; 4] = ["$sort", "$skip", "$limit", "$project"];
 
 /// What a stage can know when it is parsed. Cloning is cheap.
 #[derive(Clone)]
@@ -27,6 +30,8 @@ pub struct ParseContext {
     pub extensions: &'static [&'static [StageKind]],
     /// Whatever those stages need to know of the server and the client.
     pub host: Option<Arc<dyn Any + Send + Sync>>,
+    /// Whether the pipeline is one of a `$facet`'s own.
+    pub(crate) in_facet: bool,
     nesting: usize,
     enclosing_stages: usize,
 }
@@ -43,6 +48,7 @@ impl ParseContext {
             api_strict: false,
             extensions: &[],
             host: None,
+            in_facet: false,
             nesting: 0,
             enclosing_stages: 0,
         }
@@ -64,7 +70,13 @@ impl ParseContext {
             232,
             "Maximum number of nested sub-pipelines exceeded. Limit is {MAX_NESTING}"
         );
-        Ok(Self { namespace, nesting: self.nesting + 1, ..self.clone() })
+        Ok(Self {
+            namespace,
+            environment: self.environment.apart(),
+            in_facet: false,
+            nesting: self.nesting + 1,
+            ..self.clone()
+        })
     }
 
     pub(crate) fn kind(&self, name: &str) -> Result<&'static StageKind> {
@@ -216,7 +228,17 @@ impl Pipeline {
     fn check_meta(&self) -> Result<()> {
         let mut available: Vec<Meta> = Vec::new();
         for stage in self.stages() {
-            stage.needs().map_or(Ok(()), |needs| needs.check_meta(&available))?;
+            stage.needs().map_or(Ok(()), |needs| needs.check_meta(&available)).map_err(|error| {
+                let leads = |stage: &&Stage| stage.name == "$match" || stage.name == "$sort";
+                match stage.name == "$sort"
+                    && self.stages().take_while(leads).any(|lead| std::ptr::eq(lead, stage))
+                {
+                    true => error.context(
+                        "Failed to determine whether query system can provide a DISTINCT_SCAN grouping",
+                    ),
+                    false => error,
+                }
+            })?;
             stage.operation.update_meta(&mut available);
         }
         Ok(())
@@ -302,7 +324,15 @@ impl Pipeline {
 
     /// Optimizes the pipeline and starts it.
     pub fn open(&self, run: Run) -> Result<Box<dyn Cursor>> {
-        self.plan(run)?.open(run)
+        let plan = self.plan(run)?;
+        let like_find = plan.stages.iter().all(|stage| FIND_STAGES.contains(&stage.name));
+        let rows = plan.open(run)?;
+        // Clients see whether a batch that ends at a `$limit` closes its cursor.
+        Ok(if like_find || !self.stages().any(|stage| stage.name == "$limit") {
+            rows
+        } else {
+            cursors::concatenate(rows, cursors::empty())
+        })
     }
 }
 

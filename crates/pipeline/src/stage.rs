@@ -33,8 +33,6 @@ pub enum Trait {
     NotStrict,
     /// It runs only with the read concern `local`.
     LocalRead,
-    /// It is allowed in an update.
-    InUpdate,
     /// It starts a change stream.
     ChangeStream,
     /// It is allowed after the start of a change stream.

@@ -1,10 +1,10 @@
 //! A pipeline in the place of an update's operators.
 
 use pulkdb_expression::Environment;
-use pulkdb_value::{Array, Code, Context, Document, Namespace, Result, Row, bail};
+use pulkdb_value::{Array, Code, Context, Document, Namespace, Result, Row, error};
 
 use crate::stages::Reshape;
-use crate::{ParseContext, Pipeline, Stage, Trait};
+use crate::{ParseContext, Pipeline, Stage};
 
 #[derive(Clone)]
 pub struct UpdatePipeline(Vec<Reshape>);
@@ -13,14 +13,12 @@ impl UpdatePipeline {
     pub fn parse(stages: &Array, namespace: &Namespace, environment: &Environment) -> Result<Self> {
         let pipeline =
             Pipeline::parse_stages(stages, &ParseContext::new(namespace.clone(), environment.clone()))?;
-        if let Some(other) = pipeline.written.iter().find(|written| !written.kind.has(Trait::InUpdate)) {
-            bail!(
-                Code::InvalidOptions,
-                "{} is not allowed to be used within an update",
-                other.reported_name()
-            );
-        }
-        Ok(Self(pipeline.stages().filter_map(Stage::get).cloned().collect()))
+        let reshape = |stage: &Stage| {
+            let refusal =
+                || error!(Code::InvalidOptions, "{} is not allowed to be used within an update", stage.name);
+            stage.get().cloned().ok_or_else(refusal)
+        };
+        pipeline.stages().map(reshape).collect::<Result<_>>().map(Self)
     }
 
     /// The stages' output. The caller puts back an `_id` that they dropped, refuses one that they

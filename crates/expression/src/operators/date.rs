@@ -19,7 +19,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     part("$dayOfYear", |args| local_part(args, |time| time.day().of_year())),
     part("$dayOfWeek", |args| local_part(args, |time| time.day().weekday())),
     part("$week", |args| local_part(args, |time| time.day().week())),
-    part("$isoWeekYear", |args| local_part(args, |time| time.day().iso_week().0)),
+    part("$isoWeekYear", iso_week_year),
     part("$isoWeek", |args| local_part(args, |time| time.day().iso_week().1)),
     part("$isoDayOfWeek", |args| local_part(args, |time| time.day().iso_weekday())),
     part("$hour", |args| local_part(args, LocalTime::hour)),
@@ -112,6 +112,12 @@ fn parse_part(parser: &Parser, name: &'static str, argument: &Value) -> Result<O
 }
 
 #[inline]
+/// A long, unlike every other part.
+fn iso_week_year(args: &Args) -> Result<Value> {
+    let year = local_part(args, |time| time.day().iso_week().0)?;
+    Ok(year.as_exact_i64().map_or(year, Value::Long))
+}
+
 fn local_part(args: &Args, part: impl Fn(LocalTime) -> i64) -> Result<Value> {
     let date = args.get(0)?;
     if date.is_nullish() {

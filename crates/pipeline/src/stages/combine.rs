@@ -5,17 +5,17 @@ use std::sync::Arc;
 use pulkdb_expression::{Dependencies, Expression, check_field_name, check_nesting};
 use pulkdb_value::{
     Array, Code, Document, DocumentBuilder, Meta, Namespace, Result, Row, Str, Value, ValueRef, arguments,
-    bail, doc, ensure,
+    bail, doc, ensure, error,
 };
 
+use super::fusion::is_fusion;
 use super::reshape::expect_root;
+use super::{Match, check_not_first};
 use crate::Trait::{ChangeStream, Collectionless, Generates, NotInFacet, NotInTransaction, Writes};
 use crate::optimize::{chain, optimize};
 use crate::pipeline::Written;
 use crate::spill::RowStore;
-use crate::{
-    Cursor, Flow, Memory, Operation, ParseContext, Pipeline, Progress, Run, Sink, Stage, StageKind, cursors,
-};
+use crate::{Cursor, Memory, Operation, ParseContext, Pipeline, Run, Stage, StageKind, cursors};
 
 pub(super) static STAGES: &[StageKind] = &[
     StageKind::new("$documents", documents, &[Generates, Collectionless]),
@@ -101,13 +101,20 @@ fn union_with(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     };
     let stages = pipeline.as_ref().map(Pipeline::expect_stages).transpose()?.cloned().unwrap_or_default();
     let from = coll.map(|coll| Namespace::checked(context.namespace.database(), &coll)).transpose()?;
-    Stage::only("$unionWith", UnionWith(parse_sub_pipeline("$unionWith", 31441, from, &stages, context)?))
+    let pipeline = parse_sub_pipeline("$unionWith", 31441, from, &stages, context)?;
+    check_folding(&pipeline)?;
+    Stage::only("$unionWith", UnionWith(pipeline))
+}
+
+/// mongod says that it failed to optimize once for each level.
+fn check_folding(inner: &Pipeline) -> Result<()> {
+    inner.context.check_folding().map_err(|error| error.context("Failed to optimize pipeline"))
 }
 
 impl Operation for UnionWith {
     fn open(self: Arc<Self>, input: Box<dyn Cursor>, run: Run) -> Result<Box<dyn Cursor>> {
         let plan = self.0.plan(run)?;
-        Ok(Box::new(Concatenation { first: Some(input), second: cursors::deferred(|run| plan.open(run)) }))
+        Ok(cursors::concatenate(input, cursors::deferred(|run| plan.open(run))))
     }
 
     fn explain(&self) -> Value {
@@ -131,25 +138,6 @@ impl Operation for UnionWith {
     }
 }
 
-struct Concatenation {
-    first: Option<Box<dyn Cursor>>,
-    second: Box<dyn Cursor>,
-}
-
-impl Cursor for Concatenation {
-    fn pull(&mut self, run: Run, sink: Sink) -> Result<Progress> {
-        if let Some(first) = &mut self.first {
-            let mut flow = Flow::Continue;
-            first.pull(run, &mut |row| sink(row).inspect(|answer| flow = *answer))?;
-            if flow == Flow::Stop {
-                return Ok(Progress::Paused);
-            }
-            self.first = None;
-        }
-        self.second.pull(run, sink)
-    }
-}
-
 struct Facet {
     pipelines: Vec<(Box<str>, Pipeline)>,
     memory: Memory,
@@ -159,7 +147,7 @@ struct Facet {
 pub(super) fn check_pipeline_name(stage: &str, name: &str) -> Result<()> {
     check_field_name(name).map_err(|error| {
         let reason = error.message().rsplit(" :: caused by :: ").next().unwrap_or_default();
-        pulkdb_value::error!(error.code(), "{reason}").context(format_args!(
+        error!(error.code(), "{reason}").context(format_args!(
             "{stage} pipeline names must follow the naming rules of field path expressions."
         ))
     })
@@ -169,7 +157,8 @@ fn facet(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     let Some(spec) = argument.as_document().filter(|spec| !spec.is_empty()) else {
         bail!(40169, "the $facet specification must be a non-empty object, but found: $facet: {argument}")
     };
-    let (inner, mut pipelines) = (context.nested(context.namespace.clone())?, Vec::new());
+    let (mut inner, mut pipelines) = (context.nested(context.namespace.clone())?, Vec::new());
+    inner.in_facet = true;
     for (name, stages) in spec.iter() {
         check_pipeline_name("$facet", name)?;
         let Value::Array(stages) = stages else {
@@ -188,8 +177,10 @@ fn facet(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
         if let Some(stage) = barred_from_facet(&pipeline) {
             bail!(40600, "{stage} is not allowed to be used within a $facet stage");
         }
-        let searches = pipeline.stages().filter_map(Stage::get).any(super::Match::searches_text);
+        pipeline.written.iter().skip(1).try_for_each(|written| check_not_first(written, &[]))?;
+        let searches = pipeline.stages().filter_map(Stage::get).any(Match::searches_text);
         ensure!(!searches, 40218, "query requires text score metadata, but it is not available");
+        check_folding(&pipeline)?;
         pipelines.push((name.into(), pipeline));
     }
     Stage::only("$facet", Facet { pipelines, memory: context.memory })
@@ -199,7 +190,7 @@ fn barred_from_facet(pipeline: &Pipeline) -> Option<String> {
     let is_barred =
         |kind: &StageKind| [Generates, Writes, NotInFacet].into_iter().any(|barred| kind.has(barred));
     pipeline.written.iter().find_map(|written| {
-        if is_barred(written.kind) {
+        if is_barred(written.kind) && !is_fusion(written.kind.name) {
             return Some(written.reported_name().to_owned());
         }
         let mut nested = written.stages.iter().flat_map(|stage| stage.operation.sub_pipelines());

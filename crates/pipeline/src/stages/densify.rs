@@ -251,7 +251,8 @@ impl Expansion for Densifying {
             let mut key = Vec::new();
             parts.clone().for_each(|(_, part)| key::encode(part, stage.collation.as_ref(), &mut key));
             let least = self.extent.take().map_or(value.clone(), |(least, _)| least);
-            if !self.sequences.contains_key(&key) {
+            let is_new = !self.sequences.contains_key(&key);
+            if is_new {
                 let (next, one_at_a_time) = match &stage.bounds {
                     Bounds::Full => (least.clone(), false),
                     Bounds::Partition => (value.clone(), true),
@@ -270,7 +271,13 @@ impl Expansion for Densifying {
                 Bounds::Explicit(_, upper) if is_before(upper, &value, false) => upper,
                 _ => &value,
             };
-            self.advance(place, end, false, run)?;
+            // As in mongod, a partition that starts less than a step late gets its first document later.
+            if !(is_new
+                && matches!(stage.bounds, Bounds::Full)
+                && is_before(end, &stage.after(&least)?, false))
+            {
+                self.advance(place, end, false, run)?;
+            }
             let next = &mut self.sequences[place].next;
             if compare(&*next, &value, None).is_eq() {
                 *next = stage.after(&value)?;

@@ -7,13 +7,15 @@ use indexmap::IndexMap;
 use pulkdb_expression::{Expression, SortPattern, Variable};
 use pulkdb_value::display::general;
 use pulkdb_value::{
-    Array, Code, Document, Meta, Result, Row, Str, Value, arguments, array, bail, doc, ensure, error, key,
+    Array, Code, Document, Error, Meta, Result, Row, Str, Value, ValueRef, arguments, array, bail, doc,
+    ensure, error, key,
 };
 
 use super::combine::check_pipeline_name;
 use super::score::{Normalization, expect_score, quote};
 use super::{Match, SortStage};
 use crate::Trait::{Collectionless, Generates, NotStrict, Selects};
+use crate::optimize::{chain, optimize};
 use crate::pipeline::Written;
 use crate::{Cursor, Operation, ParseContext, Pipeline, Run, Sort, Stage, StageKind, cursors};
 
@@ -41,6 +43,8 @@ struct Fusion {
     inputs: Vec<Input>,
     method: Method,
     with_details: bool,
+    /// Inside a `$facet`, the first input reads the facet's rows and the others read the collection.
+    in_facet: bool,
     order: Sort,
     written: Value,
 }
@@ -58,6 +62,14 @@ enum Method {
     Custom(Normalization, Value, Expression, Vec<Variable>),
 }
 
+pub(super) fn is_fusion(stage: &str) -> bool {
+    STAGES.iter().any(|kind| kind.name == stage)
+}
+
+pub(super) fn misplaced() -> Error {
+    error!(10170100, "$rankFusion/$scoreFusion can only be the first stage of an aggregation pipeline.")
+}
+
 fn expect_object<'a>(stage: &str, argument: &'a Value) -> Result<&'a Document> {
     argument.as_document().ok_or_else(|| {
         error!(Code::FailedToParse, "{stage} must take a nested object but found: {stage}: {argument}")
@@ -69,14 +81,9 @@ fn rank_fusion(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     const RULE: &str = "All subpipelines to the $rankFusion stage must begin with one of $search, $vectorSearch, $geoNear, or \
                         have a custom $sort in the pipeline.";
     let options: RankOptions = arguments::parse(expect_object(NAME, argument)?, NAME)?;
-    let mut inputs = parse_inputs(NAME, &options.input.pipelines, context, |pipeline| {
+    let mut inputs = parse_inputs(NAME, RULE, &options.input.pipelines, context, |pipeline| {
         let has = |name| pipeline.kinds().any(|kind| kind.name == name);
         ensure!(!pipeline.written.is_empty(), 9834300, "{NAME} input pipeline cannot be empty. {RULE}");
-        ensure!(
-            !has(NAME) && !has("$scoreFusion"),
-            10473002,
-            "{NAME} input pipeline has a nested hybrid search stage ($rankFusion/$scoreFusion). {RULE}"
-        );
         ensure!(
             has("$sort")
                 || pipeline
@@ -102,14 +109,9 @@ fn score_fusion(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> 
     if let Some(other) = method.as_ref().filter(|method| !["avg", "expression"].contains(&method.as_str())) {
         return Err(arguments::bad_enumeration("$scoreFusion.combination.method", other));
     }
-    let mut inputs = parse_inputs(NAME, &options.input.pipelines, context, |pipeline| {
+    let mut inputs = parse_inputs(NAME, RULE, &options.input.pipelines, context, |pipeline| {
         let has = |name| pipeline.kinds().any(|kind| kind.name == name);
         ensure!(!pipeline.written.is_empty(), 9402503, "{NAME} input pipeline cannot be empty. {RULE}");
-        ensure!(
-            !has(NAME) && !has("$rankFusion"),
-            10473003,
-            "{NAME} input pipeline has a nested hybrid search stage ($rankFusion/$scoreFusion). {RULE}"
-        );
         ensure!(
             has("$score")
                 || has("$search")
@@ -150,6 +152,7 @@ fn score_fusion(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> 
 
 fn parse_inputs(
     stage: &str,
+    rule: &str,
     pipelines: &Document,
     context: &ParseContext,
     check: impl Fn(&Pipeline) -> Result<()>,
@@ -163,12 +166,21 @@ fn parse_inputs(
     for (name, stages) in pipelines.iter() {
         let stages = Pipeline::expect_stages(&stages)
             .map_err(|error| error.context("Error parsing $rankFusion/$scoreFusion.input.pipelines"))?;
+        let nests = |stage: ValueRef| {
+            stage.as_document().is_some_and(|stage| stage.iter().any(|(name, _)| is_fusion(name)))
+        };
+        match stages.refs().position(nests) {
+            Some(0) => bail!(
+                if stage == "$rankFusion" { 10473002 } else { 10473003 },
+                "{stage} input pipeline has a nested hybrid search stage ($rankFusion/$scoreFusion). {rule}"
+            ),
+            Some(_) => return Err(misplaced()),
+            None => {}
+        }
         let pipeline = Pipeline::parse_stages(stages, &inner)?;
-        let mut misplaced =
-            pipeline.written.iter().skip(1).filter(|written| written.kind.name.ends_with("Fusion"));
-        misplaced.try_for_each(|written| super::check_not_first(written, &[]))?;
         check(&pipeline)?;
         pipeline.check()?;
+        inner.check_folding()?;
         check_pipeline_name(stage, name)?;
         inputs.push(Input { name: name.into(), pipeline, weight: 1.0 });
     }
@@ -292,14 +304,24 @@ impl Fusion {
             limit: None,
             memory: context.memory,
         };
-        Stage::only(name, Self { inputs, method, with_details, order, written: written.clone() })
+        Stage::only(
+            name,
+            Self {
+                inputs,
+                method,
+                with_details,
+                in_facet: context.in_facet,
+                order,
+                written: written.clone(),
+            },
+        )
     }
 
-    fn read(&self, input: &Input, run: Run) -> Result<Vec<(Document, Entry)>> {
+    fn read(&self, input: &Input, mut rows: Box<dyn Cursor>, run: Run) -> Result<Vec<(Document, Entry)>> {
         // Rows that tie in the last `$sort` share a rank.
         let sort = input.pipeline.stages().rev().find_map(Stage::get::<SortStage>).map(|stage| &stage.sort);
         let (mut found, mut previous, mut rank) = (Vec::<(Document, Entry)>::new(), Vec::new(), 0);
-        cursors::for_each(&mut *input.pipeline.open(run)?, run, |row| {
+        cursors::for_each(&mut *rows, run, |row| {
             let mut key = Vec::new();
             sort.map(|sort| sort.pattern.append_key(&row, sort.collation.as_ref(), &mut key)).transpose()?;
             if key.is_empty() || key != previous {
@@ -333,10 +355,14 @@ impl Fusion {
         }
     }
 
-    fn fuse(&self, run: Run) -> Result<Vec<Row>> {
+    fn fuse(&self, mut given: Option<Box<dyn Cursor>>, run: Run) -> Result<Vec<Row>> {
         let mut documents = IndexMap::<_, _, RandomState>::default();
         for (at, input) in self.inputs.iter().enumerate() {
-            for (document, entry) in self.read(input, run)? {
+            let rows = match given.take() {
+                Some(rows) => chain(rows, &optimize(input.pipeline.stages().cloned().collect()), run)?,
+                None => input.pipeline.open(run)?,
+            };
+            for (document, entry) in self.read(input, rows, run)? {
                 let id = key::to_vec(document.get_ref("_id"), self.order.collation.as_ref());
                 documents.entry(id).or_insert_with(|| (document, vec![None; self.inputs.len()])).1[at] =
                     Some(entry);
@@ -347,7 +373,8 @@ impl Fusion {
             let mut row = Row::from(document);
             let scores = entries.iter().map(|entry| entry.as_ref().map_or(0.0, |entry| entry.score));
             let score = match &self.method {
-                Method::Ranks => scores.sum(),
+                // Zero is added so that a weight of -0 gives 0.
+                Method::Ranks => scores.sum::<f64>() + 0.0,
                 Method::Average(_) => scores.sum::<f64>() / entries.len() as f64,
                 Method::Custom(_, _, expression, variables) => {
                     let bindings: Vec<_> = variables.iter().copied().zip(scores.map(Value::Double)).collect();
@@ -408,8 +435,9 @@ impl Fusion {
 }
 
 impl Operation for Fusion {
-    fn open(self: Arc<Self>, _: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
-        Ok(cursors::deferred(move |run| Ok(self.order.clone().open(cursors::rows(self.fuse(run)?)))))
+    fn open(self: Arc<Self>, input: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
+        let given = self.in_facet.then_some(input);
+        Ok(cursors::deferred(move |run| Ok(self.order.clone().open(cursors::rows(self.fuse(given, run)?)))))
     }
 
     fn explain(&self) -> Value {

@@ -132,7 +132,8 @@ fn power_of_two(value: &Value, up: bool) -> Value {
             true => n.log2().round_to_integer(Rounding::Floor) + one,
             false => n.log2().round_to_integer(Rounding::Ceiling) - one,
         };
-        return two.pow(exponent).into();
+        // mongod's power has all 34 digits.
+        return (two.pow(exponent) * Decimal::new(10i128.pow(33), -33)).into();
     }
     let exponent = match *value {
         Value::Long(n) if up => n.ilog2() as i32 + 1,

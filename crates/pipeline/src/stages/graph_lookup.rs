@@ -44,7 +44,7 @@ fn parse(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
             ("as" | "connectFromField" | "connectToField" | "depthField", _) => {
                 bail!(40103, "expected string as argument for {name}, found: {}", value.kind())
             }
-            ("startWith", _) => start_with = Some(Expression::parse(&value, &context.environment)?),
+            ("startWith", _) => start_with = Some(Expression::parse(&value, &context.environment.apart())?),
             ("maxDepth", _) => max_depth = Some(parse_max_depth(&value)?),
             ("restrictSearchWithMatch", Value::Document(filter)) => {
                 Filter::parse(filter, &context.environment, Features::VALIDATOR).map_err(|error| {

@@ -86,7 +86,7 @@ fn parse(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     for (name, value) in options.r#let.unwrap_or_default().iter() {
         let (environment, variable) = inner.environment.declare(name)?;
         inner.environment = environment;
-        variables.push((name.into(), variable, Expression::parse(&value, &context.environment)?));
+        variables.push((name.into(), variable, Expression::parse(&value, &context.environment.apart())?));
     }
     let stages = options.pipeline.and_then(Value::into_array).unwrap_or_default();
     let foreign = parse_sub_pipeline("$lookup", 51047, from, &stages, &inner)?;
@@ -205,6 +205,7 @@ struct Started {
 impl Started {
     fn find(&self, row: &Row, run: Run) -> Result<Box<dyn Cursor>> {
         let lookup = &*self.lookup;
+        lookup.foreign.context.check_folding()?;
         let bindings =
             lookup.variables.iter().map(|(_, variable, value)| Ok((*variable, value.evaluate(row, run.cx)?)));
         let bindings: Vec<_> = bindings.collect::<Result<_>>()?;

@@ -1,6 +1,6 @@
 //! The stage table. Each file holds a family of stages and their rows.
 
-use pulkdb_value::{Code, Document, Result, Value, bail, ensure, error};
+use pulkdb_value::{Code, Document, Result, Value, ensure, error};
 
 use crate::pipeline::Written;
 use crate::{Pipeline, Stage, StageKind};
@@ -63,12 +63,7 @@ pub fn stage_names() -> impl Iterator<Item = &'static str> {
 pub(crate) fn check_not_first(written: &Written, earlier: &[Written]) -> Result<()> {
     let is_empty_match = |stage: &Stage| stage.get().is_some_and(|Match(filter)| filter.matches_everything());
     match written.kind.name {
-        "$rankFusion" | "$scoreFusion" => {
-            bail!(
-                10170100,
-                "$rankFusion/$scoreFusion can only be the first stage of an aggregation pipeline."
-            )
-        }
+        name if fusion::is_fusion(name) => return Err(fusion::misplaced()),
         "$geoNear" if !earlier.iter().flat_map(|it| &it.stages).all(is_empty_match) => {
             return Err(geo_near::misplaced());
         }

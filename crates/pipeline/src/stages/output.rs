@@ -201,7 +201,10 @@ fn merge(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
         "'let' may not define a value for the reserved 'new' variable other than '$$ROOT'"
     );
     let environment = context.environment.clone();
-    let parse = |(name, value): (&str, Value)| Ok((name.into(), Expression::parse(&value, &environment)?));
+    let parse = |(name, value): (&str, Value)| {
+        environment.declare(name)?;
+        Ok((name.into(), Expression::parse(&value, &environment.apart())?))
+    };
     let variables = variables.with("new", "$$ROOT").iter().map(parse).collect::<Result<_>>()?;
     let merge = Merge { on, when_matched, when_not_matched, environment, variables };
     Stage::only("$merge", Output { target, mode: OutputMode::Merge(merge) })
@@ -252,7 +255,6 @@ impl Merge {
     ) -> Result<UpdatePipeline> {
         let (row, mut environment) = (Row::from(incoming.clone()), self.environment.clone());
         for (name, expression) in &self.variables {
-            self.environment.declare(name)?;
             match expression.evaluate(&row, cx)? {
                 Value::Missing => {}
                 value => environment = environment.define(name, value),

@@ -7,10 +7,9 @@ use pulkdb_query::Projection;
 use pulkdb_value::display::Computed;
 use pulkdb_value::{Array, Context, Document, Path, Result, Row, Value, arguments, bail, doc, ensure, error};
 
-use crate::Trait::{InChangeStream, InUpdate};
 use crate::{Cursor, Operation, ParseContext, Run, Stage, StageKind, Trait, cursors};
 
-const ANYWHERE: &[Trait] = &[InUpdate, InChangeStream];
+const ANYWHERE: &[Trait] = &[Trait::InChangeStream];
 
 pub(super) static STAGES: &[StageKind] = &[
     StageKind::new("$project", project, ANYWHERE),

@@ -65,6 +65,7 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
     context.host = Some(host.clone());
     let mut pipeline = parse(op, stages, context)?;
     pipeline.hint = hint;
+    pipeline.output().map(|output| check_output(output, &txn)).transpose()?;
     if let Some(verbosity) = op.explain {
         return explain_pipeline(&pipeline, &txn, verbosity, &op.cx);
     } else if explains {
@@ -165,7 +166,6 @@ fn run(
     let failed = |fault: Error| {
         fault.context(format_args!("Executor error during aggregate command on namespace: {namespace}"))
     };
-    pipeline.output().map(|output| check_output(output, txn)).transpose()?;
     let mut rows = pipeline.open(run)?;
     if let Some(output) = pipeline.output() {
         write_output(output, &mut *rows, run, &mut op.access).map_err(failed)?;
@@ -176,6 +176,5 @@ fn run(
         op.cursor(namespace.clone(), if is_stream { change_stream::guard_tokens(rows) } else { rows });
     cursor.info.awaits_data = is_stream;
     cursor.info.bookmark = is_stream.then(|| host.bookmark.clone());
-    op.first_batch(txn, cursor, batch_size, if is_stream { Ending::Keep } else { Ending::LookAhead })
-        .map_err(failed)
+    op.first_batch(txn, cursor, batch_size, Ending::Keep).map_err(failed)
 }

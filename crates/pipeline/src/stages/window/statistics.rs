@@ -56,9 +56,9 @@ impl RunningSum {
 
     pub fn total(&self) -> Value {
         let special = match (self.nans, self.infinities) {
-            (0, [0, 0]) => None,
-            (0, [0, _]) => Some(f64::INFINITY),
-            (0, [_, 0]) => Some(f64::NEG_INFINITY),
+            (..=0, [..=0, ..=0]) => None,
+            (..=0, [..=0, _]) => Some(f64::INFINITY),
+            (..=0, [_, ..=0]) => Some(f64::NEG_INFINITY),
             _ => Some(f64::NAN),
         };
         match (special, self.finite.total()) {
@@ -101,7 +101,7 @@ impl RunningDeviation {
         if !is_finite(term) {
             self.not_finite += times;
         } else if self.count + times == 0 {
-            *self = Self { not_finite: self.not_finite, ..Self::new(self.sample) };
+            *self = Self::new(self.sample);
         } else {
             let distance = before * number - self.sum.total().as_f64().unwrap_or(0.0);
             if self.count > 0 {
@@ -140,8 +140,7 @@ impl Window for RunningDeviation {
 
 fn covariance(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
     let bounds = site.bounds(name)?;
-    let initial =
-        Covariance { sample: name == "$covarianceSamp", slides: bounds.slides(), ..Covariance::default() };
+    let initial = Covariance { sample: name == "$covarianceSamp", ..Covariance::default() };
     Ok(Function::new(Input::Expression(site.expression(argument)?), bounds, initial))
 }
 
@@ -149,7 +148,6 @@ fn covariance(name: &'static str, argument: &Value, site: &Site) -> Result<Funct
 #[derive(Clone, Default)]
 struct Covariance {
     sample: bool,
-    slides: bool,
     xs: RunningSum,
     ys: RunningSum,
     /// The sum of the products of the distances from the means.
@@ -164,10 +162,13 @@ impl Covariance {
         if !x.is_number() || !y.is_number() {
             return Ok(());
         } else if !is_finite(&x) || !is_finite(&y) {
-            self.products.change(&multiply(&x, &y)?, times);
+            // The sign of a finite partner plays no part.
+            let mut both = RunningSum::default();
+            [&x, &y].into_iter().for_each(|value| both.change(value, 1));
+            self.products.change(&both.total(), times);
             return Ok(());
         } else if self.xs.count + times == 0 {
-            *self = Self { sample: self.sample, slides: self.slides, ..Self::default() };
+            *self = Self { sample: self.sample, ..Self::default() };
             return Ok(());
         }
         let distance = |value: &Value, sum: &RunningSum| {
@@ -196,7 +197,7 @@ impl Window for Covariance {
         match (self.xs.count, self.xs.count - i64::from(self.sample)) {
             (_, ..=0) => Ok(Value::Null),
             (1, _) => Ok(0.0.into()),
-            (_, divisor) => divide(&self.products.total(), &divisor.into()),
+            (_, divisor) => divide(&self.products.total(), &(divisor as f64).into()),
         }
     }
 }
