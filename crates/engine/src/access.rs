@@ -24,6 +24,8 @@ pub struct Access {
     pub snapshot: Option<Arc<dyn Snapshot>>,
     /// Set for a write that the client may send again.
     pub attempt: Option<Attempt>,
+    /// Set by `bypassDocumentValidation`.
+    pub bypass_validation: bool,
     steps: u32,
     committed: Option<Position>,
 }
@@ -36,6 +38,7 @@ impl Access {
             transaction: None,
             snapshot: None,
             attempt: None,
+            bypass_validation: false,
             steps: 0,
             committed: None,
         }
@@ -71,7 +74,14 @@ impl Access {
 
     fn on(&self, snapshot: Arc<dyn Snapshot>) -> Txn {
         let (engine, examined) = (self.engine.clone(), self.examined.clone());
-        Txn { engine, store: Transaction::new(snapshot), examined, owner: None, blocked_by: None }
+        Txn {
+            engine,
+            store: Transaction::new(snapshot),
+            examined,
+            owner: None,
+            blocked_by: None,
+            bypass_validation: self.bypass_validation,
+        }
     }
 
     /// Runs `work` and commits what it wrote, all or nothing. After a conflict it runs again on newer
@@ -79,6 +89,7 @@ impl Access {
     pub fn write<T>(&mut self, cx: &Context, mut work: impl FnMut(&mut Txn) -> Result<T>) -> Result<T> {
         if let Some(txn) = &mut self.transaction {
             txn.examined = self.examined.clone();
+            txn.bypass_validation = self.bypass_validation;
             return work(txn);
         }
         let mut conflicts = 0;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use pulkdb_storage::{Direction, Space};
-use pulkdb_value::{Binary, Code, Document, Namespace, Result, bail, doc, ensure};
+use pulkdb_value::{Binary, Code, Document, Namespace, Result, Value, bail, doc, ensure};
 
 use crate::txn::storage_error;
 use crate::{Collection, EventKind, Index, Txn};
@@ -91,7 +91,7 @@ impl Txn {
         }
     }
 
-    /// Creates a collection or view from options that have been validated.
+    /// Creates a collection or view from options that have been validated. They may include an `idIndex`.
     pub fn create(&mut self, namespace: &Namespace, options: Document) -> Result<Arc<Collection>> {
         namespace.check_creatable()?;
         ensure!(
@@ -100,20 +100,74 @@ impl Txn {
             "Collection {namespace} already exists."
         );
         self.check_database_case(namespace.database())?;
-        let records = self.allocate(2)?;
-        let mut collection =
-            Collection::new(namespace.clone(), Binary::random_uuid(), options, records, Vec::new())?;
-        if !collection.is_view() {
-            let collation = collection.collation.as_ref().map(|collation| collation.to_document());
-            let spec = doc! { "v": 2, "key": doc! { "_id": 1 }, "name": "_id_", "collation": collation };
-            collection.indexes.push(Arc::new(Index::new(spec, records + 1, true)?));
+        // The records, and the two indexes that a collection starts with at most.
+        let records = self.allocate(3)?;
+        let mut collection = Collection::new(
+            namespace.clone(),
+            Binary::random_uuid(),
+            options.without(&["idIndex"]),
+            records,
+            Vec::new(),
+        )?;
+        let specs = match (&collection.series, options.get("clusteredIndex"), options.get("idIndex")) {
+            _ if collection.is_view() => Vec::new(),
+            (Some(series), ..) => series.first_indexes(),
+            (_, Value::Document(spec), _) => vec![spec.with("clustered", true)],
+            (.., Value::Document(spec)) => vec![spec],
+            _ => vec![doc! { "v": 2, "key": doc! { "_id": 1 }, "name": "_id_" }],
+        };
+        for (space, spec) in (records + 1..).zip(specs) {
+            collection.indexes.push(Arc::new(Index::new(
+                spec.with("collation", options.get("collation")),
+                space,
+                true,
+            )?));
         }
-        let id_index = collection.index("_id_").map(|index| &index.spec);
-        let kind = if collection.is_view() { "view" } else { "collection" };
-        let details =
-            doc! { "operationDescription": collection.options.with("idIndex", id_index), "nsType": kind };
+        self.mirror_view(&collection, true)?;
+        Ok(self.add(collection))
+    }
+
+    /// Saves and announces a collection that is new.
+    pub(crate) fn add(&mut self, collection: Collection) -> Arc<Collection> {
+        let id_index = collection.id_index().filter(|index| !index.is_clustered()).map(|index| &index.spec);
+        let description = collection.options.with("idIndex", id_index);
+        let details = doc! { "operationDescription": description, "nsType": collection.type_name() };
         self.announce(EventKind::Create, &collection, &details);
-        Ok(self.save(collection))
+        self.save(collection)
+    }
+
+    /// Saves what `collMod` has made of a collection. `details` are the fields of its change event.
+    pub fn modify(&mut self, changed: Collection, details: &Document) -> Result<()> {
+        self.mirror_view(&changed, true)?;
+        self.announce(EventKind::Modify, &changed, details);
+        self.save(changed);
+        Ok(())
+    }
+
+    /// Gives a collection another name, which `replaced` had. No document moves.
+    pub fn rename(
+        &mut self,
+        source: &Collection,
+        target: &Namespace,
+        replaced: Option<&Collection>,
+    ) -> Result<()> {
+        self.check_database_case(target.database())?;
+        replaced.into_iter().for_each(|replaced| self.discard(replaced));
+        self.forget(&source.namespace);
+        let mut renamed = Collection { namespace: target.clone(), ..source.clone() };
+        if target.database() == source.namespace.database() {
+            let to = doc! { "db": target.database(), "coll": target.collection() };
+            let description = doc! { "to": to, "dropTarget": replaced.map(|replaced| &replaced.uuid) };
+            self.announce(EventKind::Rename, source, &doc! { "to": to, "operationDescription": description });
+            self.save(renamed);
+        } else {
+            // To clients, a move to another database is a copy and a drop.
+            replaced.into_iter().for_each(|replaced| self.announce(EventKind::Drop, replaced, &doc! {}));
+            renamed.uuid = Binary::random_uuid();
+            self.add(renamed);
+            self.announce(EventKind::Drop, source, &doc! {});
+        }
+        Ok(())
     }
 
     pub(crate) fn check_database_case(&self, database: &str) -> Result<()> {
@@ -142,16 +196,28 @@ impl Txn {
         Arc::new(collection)
     }
 
-    pub fn drop_collection(&mut self, collection: &Collection) {
-        self.store.delete(CATALOG, key(&collection.namespace));
-        collection.spaces().for_each(|space| self.store.drop_space(space));
-        self.engine.catalog.0.write().remove(&collection.namespace);
+    pub fn drop_collection(&mut self, collection: &Collection) -> Result<()> {
+        self.discard(collection);
         self.announce(EventKind::Drop, collection, &doc! {});
+        self.mirror_view(collection, false)
+    }
+
+    fn discard(&mut self, collection: &Collection) {
+        self.forget(&collection.namespace);
+        collection.spaces().for_each(|space| self.store.drop_space(space));
+    }
+
+    fn forget(&mut self, namespace: &Namespace) {
+        self.store.delete(CATALOG, key(namespace));
+        self.engine.catalog.0.write().remove(namespace);
     }
 
     pub fn drop_database(&mut self, database: &str) -> Result<()> {
         let collections = self.collections(database)?;
-        collections.iter().for_each(|collection| self.drop_collection(collection));
+        for collection in &collections {
+            self.discard(collection);
+            self.announce(EventKind::Drop, collection, &doc! {});
+        }
         if !collections.is_empty() {
             self.announce_database_drop(database);
         }

@@ -46,6 +46,8 @@ pub struct CursorInfo {
     pub never_expires: bool,
     /// A `getMore` that finds nothing waits for a commit.
     pub awaits_data: bool,
+    /// It stays open even when it can have no more results.
+    pub tailable: bool,
     /// What is left of the opening command's `maxTimeMS`.
     pub time_left: Option<Duration>,
 }
@@ -56,7 +58,7 @@ impl ClientCursor {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.exhausted && self.held.is_none()
+        self.exhausted && self.held.is_none() && !self.info.tailable
     }
 
     /// Charges a command's time to the cursor's `maxTimeMS`.

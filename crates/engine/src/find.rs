@@ -6,7 +6,7 @@ use pulkdb_expression::{Dependencies, Environment, SortPattern};
 use pulkdb_pipeline::{Cursor, Memory, ParseContext, Pipeline, Run, Sort, cursors};
 use pulkdb_query::{Features, Filter, Node, Projection};
 use pulkdb_value::{
-    Array, Code, Context, Document, Meta, Namespace, Path, Result, Row, Value, doc, ensure, equal,
+    Array, Code, Context, Document, Meta, Namespace, Path, Result, Row, Value, bail, doc, ensure, equal,
 };
 
 use crate::plan::natural;
@@ -25,6 +25,7 @@ pub struct Find<'a> {
     pub min: Document,
     pub max: Document,
     pub show_record_id: bool,
+    pub tailable: bool,
     pub memory: Memory,
 }
 
@@ -68,6 +69,7 @@ impl<'a> Find<'a> {
             min: Document::new(),
             max: Document::new(),
             show_record_id: false,
+            tailable: false,
             memory: Memory::default(),
         }
     }
@@ -79,6 +81,9 @@ impl<'a> Find<'a> {
             return self.as_pipeline(environment)?.open(Run { cx, source: txn });
         }
         let mut parsed = self.parse(&environment)?;
+        if self.tailable {
+            self.prepare_tail(collection.as_deref(), &mut parsed)?;
+        }
         let projection = parsed.projection.take();
         let plan = self.plan(txn, collection, &parsed, projection.as_ref())?;
         let sorted = plan.is_sorted();
@@ -121,6 +126,32 @@ impl<'a> Find<'a> {
         };
         let stats = stages.execution_stats(verbosity, returned, txn.examined(), cx.started().elapsed());
         Ok(doc! { "queryPlanner": planner, "executionStats": stats })
+    }
+
+    /// A tailable cursor reads a capped collection in its natural order.
+    fn prepare_tail(&self, collection: Option<&Collection>, parsed: &mut Parsed) -> Result<()> {
+        let root = &parsed.filter.root;
+        ensure!(
+            !root.any(&Node::is_near),
+            Code::BadValue,
+            "Tailable cursors and geo $near cannot be used together"
+        );
+        if collection.is_some_and(|collection| collection.cap.is_none()) {
+            let amount = |name, n: u64| if n > 0 { format!(" {name}={n}") } else { String::new() };
+            bail!(
+                Code::BadValue,
+                "error processing query: ns={}{}{}Tree: {}Sort: {{}}\nProj: {}\n tailable cursor requested on non capped collection",
+                self.namespace,
+                amount("limit", self.limit),
+                amount("skip", self.skip),
+                root.outline(),
+                self.projection().cloned().unwrap_or_default()
+            );
+        }
+        if !root.any(&Node::is_text) {
+            parsed.hint.get_or_insert_with(|| doc! { "$natural": 1 }.into());
+        }
+        Ok(())
     }
 
     fn projection(&self) -> Option<&Document> {
@@ -219,6 +250,7 @@ impl<'a> Find<'a> {
             between: (!self.min.is_empty() || !self.max.is_empty()).then_some((&self.min, &self.max)),
             with_scores: needs.reads_any_meta(),
             with_keys: matches!(self.wanted, Wanted::IndexKeys) || needs.reads_meta(Meta::IndexKey),
+            tailable: self.tailable,
             ..Query::new(&parsed.filter)
         };
         Plan::new(txn, collection, query.sorted_by(&parsed.sort))
@@ -311,6 +343,11 @@ impl<'a> Find<'a> {
 
     /// A view is read through a pipeline.
     fn as_pipeline(&self, environment: Environment) -> Result<Pipeline> {
+        ensure!(
+            !self.tailable,
+            Code::InvalidPipelineOperator,
+            "Tailable cursors are not supported in aggregation."
+        );
         let unsupported = [
             ("min", !self.min.is_empty()),
             ("max", !self.max.is_empty()),

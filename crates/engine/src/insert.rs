@@ -71,12 +71,14 @@ pub fn insert(
             [..documents[start..].iter().take(COMMIT_DOCUMENTS).take_while(fits).count().max(1)];
         let outcome: Result<Inserted> = access.write_once(cx, |txn| {
             let collection = txn.writable_or_create(namespace)?;
-            let mut writer = Writer::new(txn, collection).expecting(chunk.len());
+            // A measurement gets no `_id` from the server.
+            let is_series = collection.series.is_some();
+            let mut writer = Writer::new(txn, collection).under(cx).expecting(chunk.len());
             let mut inserted = Inserted::default();
             for (at, document) in chunk.iter().enumerate() {
                 cx.check()?;
                 match finish_insert(document, !options.keep_empty_timestamps)
-                    .and_then(|document| writer.insert(&document))
+                    .and_then(|finished| writer.insert(if is_series { document } else { &finished }))
                 {
                     Ok(()) => inserted.count += 1,
                     Err(fault) if fault.code() == Code::WriteConflict => return Err(fault),

@@ -15,6 +15,7 @@
 mod access;
 mod catalog;
 mod changes;
+mod clock;
 mod collection;
 mod cursors;
 mod explain_pipeline;
@@ -23,6 +24,7 @@ mod fixtures;
 mod history;
 mod index;
 mod insert;
+mod kinds;
 mod locks;
 mod modify;
 mod output;
@@ -35,19 +37,20 @@ mod source;
 mod txn;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use pulkdb_storage::Store;
 
 pub use access::Access;
 pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token};
-pub use collection::Collection;
+pub use collection::{Collection, check_storage_engine};
 pub use cursors::{ClientCursor, CursorInfo, Cursors};
 pub use explain_pipeline::explain_pipeline;
 pub use find::{Find, Wanted};
 pub use fixtures::SavedSnapshot;
-pub use index::{Created, Index, create_indexes};
+pub use index::{Created, Index, create_indexes, id_index_spec, is_index_option, rebuild_indexes};
 pub use insert::{InsertOptions, Inserted, insert};
+pub use kinds::{BUCKETS_PREFIX, Cap, SeriesChange, SeriesOptions, TimeSeries, check_expiry, sweep, trim};
 pub use modify::{Outcome, Statement, UpdateSpec};
 pub use output::{check_output, write_output};
 pub use plan::{Plan, PlanStage, Query, Verbosity, natural};
@@ -62,6 +65,9 @@ pub struct Engine {
     locks: locks::Locks,
     history: history::History,
     observed: AtomicU64,
+    clock_offset: AtomicI64,
+    /// Shared by the index builds that this server is running.
+    builds: parking_lot::RwLock<()>,
     pub cursors: Cursors,
     /// `notablescan`: a filter that no index serves is an error.
     pub forbids_scans: AtomicBool,
@@ -74,6 +80,8 @@ impl Engine {
             locks: locks::Locks::default(),
             history: history::History::default(),
             observed: AtomicU64::new(store.snapshot().map_or(0, |snapshot| snapshot.position().0)),
+            clock_offset: AtomicI64::new(0),
+            builds: Default::default(),
             cursors: Cursors::default(),
             forbids_scans: AtomicBool::new(false),
             store,

@@ -101,6 +101,10 @@ impl Statement<'_> {
             &environment,
             if self.upserts() { Features::UPSERT } else { Features::ALL },
         )?;
+        if let Some((series, update)) = collection.and_then(|it| it.series.as_ref()).zip(self.update.as_ref())
+        {
+            series.check_update(self, update, &filter)?;
+        }
         Ok(Compiled { filter, sort, change: change.unwrap_or(Change::Delete) })
     }
 
@@ -178,16 +182,16 @@ impl Statement<'_> {
         let compiled = self.compile(collection.as_deref(), cx)?;
         let plan = self.plan(txn, collection.clone(), &compiled)?;
         let outcome = match (compiled.first_match(plan, txn, cx), collection) {
-            (Ok(Some(row)), Some(collection)) => {
-                compiled.apply(&mut Writer::new(txn, collection), &row, cx).map(|(modified, after)| Outcome {
+            (Ok(Some(row)), Some(collection)) => compiled
+                .apply(&mut Writer::new(txn, collection).under(cx), &row, cx)
+                .map(|(modified, after)| Outcome {
                     matched: 1,
                     modified: modified.into(),
                     upserted: None,
                     before: Some(row.document),
                     meta: row.meta,
                     after,
-                })
-            }
+                }),
             (found, _) => found.and_then(|_| self.upsert(txn, &compiled, cx)),
         };
         outcome.map_err(|fault| self.in_executor(fault))
@@ -207,7 +211,7 @@ impl Statement<'_> {
             _ => return Ok(Outcome::default()),
         };
         let collection = txn.writable_or_create(self.namespace)?;
-        Writer::new(txn, collection).insert(&document)?;
+        Writer::new(txn, collection).under(cx).insert(&document)?;
         Ok(Outcome { upserted: Some(document.get("_id")), after: Some(document), ..Outcome::default() })
     }
 
@@ -363,7 +367,7 @@ impl Compiled {
             bail!(Code::QueryPlanKilled, "collection dropped")
         };
         let documents = txn.records(&collection, matches.iter().map(|(record, _)| *record))?;
-        let mut writer = Writer::new(txn, collection);
+        let mut writer = Writer::new(txn, collection).under(cx);
         let mut bytes = 0;
         for (&(record, hash), document) in matches.iter().zip(documents) {
             cx.check()?;

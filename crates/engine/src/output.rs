@@ -73,7 +73,7 @@ fn replace(target: &Namespace, rows: &mut dyn Cursor, run: Run, access: &mut Acc
     })?;
     access.write(run.cx, |txn| {
         let old = txn.writable(target)?;
-        old.iter().for_each(|old| txn.drop_collection(old));
+        old.iter().try_for_each(|old| txn.drop_collection(old))?;
         let options = old.as_ref().map(|old| old.options.clone()).unwrap_or_default();
         let mut new = Collection::clone(&*txn.create(target, options)?);
         for index in old.iter().flat_map(|old| old.ready_indexes()).filter(|index| !index.is_id()) {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use pulkdb_storage::{Direction, EVERYTHING, Totals};
-use pulkdb_value::{Document, Result, Row};
+use pulkdb_value::{Context, Document, Result, Row};
 
 use smallvec::SmallVec;
 
@@ -65,7 +65,8 @@ impl Txn {
 /// Writes documents to one collection in one transaction.
 pub struct Writer<'a> {
     pub(crate) txn: &'a mut Txn,
-    collection: Arc<Collection>,
+    pub(crate) collection: Arc<Collection>,
+    pub(crate) cx: Option<&'a Context>,
     /// Record ids reserved for coming inserts.
     ids: std::ops::Range<u64>,
     expected_inserts: u64,
@@ -81,11 +82,18 @@ impl<'a> Writer<'a> {
             notes: Notes::new(txn, collection.namespace.as_str(), collection.uuid.as_uuid()),
             txn,
             collection,
+            cx: None,
             ids: 0..0,
             expected_inserts: 1,
             old: Entries::default(),
             new: Entries::default(),
         }
+    }
+
+    /// Lets the operation's deadline and kill switch stop a validator.
+    pub fn under(mut self, cx: &'a Context) -> Self {
+        self.cx = Some(cx);
+        self
     }
 
     pub fn expecting(mut self, inserts: usize) -> Self {
@@ -95,6 +103,9 @@ impl<'a> Writer<'a> {
 
     /// Adds a document that has been through [`pulkdb_query::finish_insert`].
     pub fn insert(&mut self, document: &Document) -> Result<()> {
+        if self.collection.cap.is_some() {
+            return self.insert_capped(document);
+        }
         if self.ids.is_empty() {
             let first = self.txn.allocate(self.expected_inserts)?;
             self.ids = first..first + self.expected_inserts;
@@ -116,16 +127,21 @@ impl<'a> Writer<'a> {
 
     /// Deletes a row that was read in this transaction.
     pub fn delete(&mut self, row: &Row) -> Result<()> {
+        if self.collection.cap.is_some() {
+            return self.delete_capped(row);
+        }
         self.change(row.record, Some(&row.document), None, None)
     }
 
-    fn change(
+    pub(crate) fn change(
         &mut self,
         record: u64,
         old: Option<&Document>,
         new: Option<&Document>,
         description: Option<Document>,
     ) -> Result<()> {
+        let admitted = if self.collection.is_plain() { None } else { self.admit(old, new)? };
+        let new = admitted.as_ref().or(new);
         self.gather_entries(record, old, new)?;
         self.claim(old.map(|_| record))?;
         if let Some(document) = new {
@@ -217,6 +233,12 @@ impl<'a> Writer<'a> {
                 && self.txn.get(index.space, entry.key)?.is_some_and(|held| record_id(&held) != record)
             {
                 return Err(index.duplicate_key(&self.collection.namespace, document, entry.key));
+            }
+            if index.prepares_unique
+                && self.old.find(&entry).is_none()
+                && let Some(fields) = self.txn.find_duplicate(index, entry)?
+            {
+                return Err(index.duplicate_key(&self.collection.namespace, document, fields));
             }
         }
         Ok(())

@@ -44,6 +44,7 @@ pub struct Txn {
     pub(crate) owner: Option<Arc<Owner>>,
     /// The lock that a plain write ran into, and must wait for.
     pub(crate) blocked_by: Option<u64>,
+    pub(crate) bypass_validation: bool,
 }
 
 impl Txn {

@@ -23,6 +23,8 @@ pub struct Environment {
     /// Refuses `$function` while parsing, as the expression is a validator's and outlives its command.
     pub in_validator: bool,
     pub(crate) no_clock: bool,
+    /// How many milliseconds the server's clock is ahead of the machine's.
+    pub clock_offset: i64,
     scope: Option<Arc<Declaration>>,
     command: Arc<Command>,
     folding_error: Arc<OnceLock<Error>>,
@@ -78,7 +80,7 @@ impl Environment {
 
     /// `$$NOW`: the clock when the command first asked for it.
     pub fn now(&self) -> i64 {
-        *self.command.now.get_or_init(time::now)
+        *self.command.now.get_or_init(|| time::now() + self.clock_offset)
     }
 
     /// Where the command's JavaScript runs.

@@ -133,9 +133,14 @@ pub struct Pipeline {
 impl Pipeline {
     /// Parses and checks the pipeline of a command or a view.
     pub fn parse(stages: &Array, context: &ParseContext) -> Result<Self> {
-        let pipeline = Self::parse_stages(stages, context)?;
-        pipeline.check()?;
+        let pipeline = Self::parse_definition(stages, context)?;
         context.check_folding().map(|()| pipeline)
+    }
+
+    /// [`Pipeline::parse`] for stages that do not run yet, so that their constants cannot fail.
+    pub fn parse_definition(stages: &Array, context: &ParseContext) -> Result<Self> {
+        let pipeline = Self::parse_stages(stages, context)?;
+        pipeline.check().map(|()| pipeline)
     }
 
     /// The array of stages that `value` must be.

@@ -1,7 +1,7 @@
-//! Ending what clients have left behind.
+//! Ending what clients have left behind, and deleting documents that have expired.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pulkdb_value::{Context, time};
 use tracing::warn;
@@ -14,10 +14,30 @@ const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_SWEEP: u64 = 300;
 
 pub async fn run(server: Arc<State>) {
+    tokio::spawn(expire_documents(server.clone()));
     for tick in 1_u64.. {
         tokio::time::sleep(TICK).await;
         let server = server.clone();
         _ = tokio::task::spawn_blocking(move || tidy(&server, tick.is_multiple_of(TICKS_PER_SWEEP))).await;
+    }
+}
+
+/// Has a task of its own, as a pass can be long. It looks at its parameters every tick, so that a test which
+/// shortens the pause need not sit out the old one.
+async fn expire_documents(server: Arc<State>) {
+    let mut last_pass = Instant::now();
+    loop {
+        tokio::time::sleep(TICK).await;
+        let pause = Duration::from_secs(server.parameters.get(Parameter::TtlMonitorSleepSecs) as u64);
+        if last_pass.elapsed() >= pause && server.parameters.is_on(Parameter::TtlMonitorEnabled) {
+            let engine = server.engine.clone();
+            let pass =
+                tokio::task::spawn_blocking(move || pulkdb_engine::sweep(&engine, &Context::default()));
+            if let Ok(Err(error)) = pass.await {
+                warn!(target: "index", %error, "Failed to expire documents");
+            }
+            last_pass = Instant::now();
+        }
     }
 }
 

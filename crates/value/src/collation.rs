@@ -159,6 +159,26 @@ impl Collation {
         Ok(Some(Self(Arc::new((full, collator)))))
     }
 
+    /// The `collation` of `create`, whose options default to the same values whatever the locale.
+    pub fn parse_for_collection(document: &Document) -> Result<Option<Self>> {
+        let spec: Spec = arguments::parse(document, "create.collation")?;
+        if spec.locale == "simple" {
+            return Ok(None);
+        }
+        Self::parse(&doc! {
+            "locale": spec.locale,
+            "caseLevel": spec.case_level,
+            "caseFirst": spec.case_first.as_deref().unwrap_or("off"),
+            "strength": spec.strength,
+            "numericOrdering": spec.numeric_ordering,
+            "alternate": spec.alternate.as_deref().unwrap_or("non-ignorable"),
+            "maxVariable": spec.max_variable.as_deref().unwrap_or("punct"),
+            "normalization": spec.normalization.unwrap_or(false),
+            "backwards": spec.backwards,
+            "version": spec.version,
+        })
+    }
+
     /// Every option, as `listIndexes` shows them.
     pub fn to_document(&self) -> &Document {
         &self.0.0

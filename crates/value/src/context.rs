@@ -31,6 +31,8 @@ impl KillSwitch {
 
 /// One operation's deadline and kill switch. The default has neither.
 pub struct Context {
+    /// How many milliseconds the server's clock is ahead of the machine's.
+    pub clock_offset: i64,
     started: Instant,
     deadline: Option<Instant>,
     kill: Option<Arc<KillSwitch>>,
@@ -47,7 +49,14 @@ impl Default for Context {
 impl Context {
     /// `leave_event_loop` is called at most once, when the operation runs long or is about to wait.
     pub fn new(kill: Option<Arc<KillSwitch>>, leave_event_loop: fn()) -> Self {
-        Self { started: Instant::now(), deadline: None, kill, leave_event_loop, left: AtomicBool::new(false) }
+        Self {
+            clock_offset: 0,
+            started: Instant::now(),
+            deadline: None,
+            kill,
+            leave_event_loop,
+            left: AtomicBool::new(false),
+        }
     }
 
     pub fn started(&self) -> Instant {

@@ -53,18 +53,31 @@ impl Namespace {
             && !name.bytes().any(|byte| matches!(byte, 0 | b'/' | b'\\' | b'.' | b' ' | b'"'))
     }
 
+    /// Refuses names whose documents a client may not change.
+    pub fn check_writable(&self) -> Result<()> {
+        let is_kept_by_server = matches!(self.collection(), "system.views" | "system.profile");
+        ensure!(!is_kept_by_server, Code::InvalidNamespace, "cannot write to {self}");
+        self.check_creatable()
+    }
+
     /// Refuses names that may be read but not created.
     pub fn check_creatable(&self) -> Result<()> {
         let collection = self.collection();
+        ensure!(!self.database().contains('$'), Code::InvalidNamespace, "Invalid namespace: {self}");
+        ensure!(!collection.contains('$'), Code::InvalidNamespace, "Invalid collection name: {collection}");
+        let is_known = |name: &str| {
+            matches!(
+                (self.database(), name),
+                (_, "users" | "js" | "views" | "profile")
+                    | ("admin", "roles" | "version" | "keys" | "backup_users" | "new_users")
+                    | ("config", "sessions")
+                    | ("local", "replset" | "healthlog")
+            ) || name.starts_with("buckets.")
+        };
         ensure!(
-            !collection.contains('$'),
+            collection.strip_prefix("system.").is_none_or(is_known),
             Code::InvalidNamespace,
-            "Invalid collection name specified '{self}'"
-        );
-        ensure!(
-            !self.database().contains('$'),
-            Code::InvalidNamespace,
-            "Invalid namespace specified '{self}'"
+            "Invalid system namespace: {self}"
         );
         ensure!(
             self.text.len() <= MAX_NAMESPACE,

@@ -211,7 +211,7 @@ fn image(wanted: Image, found: Value, events: &str, note: &Note) -> Result<Value
 fn look_up(txn: &Txn, note: &Note, id: &Value) -> Result<Option<Document>> {
     let txn = &txn.engine.access().read()?;
     let collection = txn.collection(&Namespace::new(note.database, note.collection.unwrap_or_default()))?;
-    let Some((collection, index)) = collection.as_ref().and_then(|it| Some((it, it.indexes.first()?))) else {
+    let Some((collection, index)) = collection.as_ref().and_then(|it| Some((it, it.id_index()?))) else {
         return Ok(None);
     };
     let entry = txn.get(index.space, &key::to_vec(id, index.collation.as_ref()))?;

@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::{Entries, Index, spec};
 use crate::records::{record_id, record_key};
-use crate::{Access, Collection, EventKind, Txn};
+use crate::{Access, Collection, Engine, EventKind, Txn};
 
 const MAX_INDEXES: usize = 64;
 const BATCH_DOCUMENTS: usize = 1 << 16;
@@ -27,6 +27,8 @@ pub struct Created {
     pub collection_created: bool,
     pub indexes_before: usize,
     pub indexes_after: usize,
+    /// Some of the indexes were there already.
+    pub repeated: bool,
 }
 
 /// Creates those of the indexes that do not exist yet, all or none.
@@ -36,19 +38,25 @@ pub fn create_indexes(
     namespace: &Namespace,
     specs: &[Document],
 ) -> Result<Created> {
-    let in_transaction = access.transaction.is_some();
+    let (in_transaction, engine) = (access.transaction.is_some(), access.engine().clone());
+    let _running = engine.builds.read();
     let (created, unfinished) = access.write(cx, |txn| {
         let collection_created = txn.writable(namespace)?.is_none();
         let mut collection = Collection::clone(&*txn.writable_or_create(namespace)?);
-        let indexes_before = collection.ready_indexes().count();
-        let mut unfinished = Vec::new();
+        let indexes_before = collection.index_count();
+        let (mut unfinished, mut repeated) = (Vec::new(), false);
         for spec in specs {
+            ensure!(
+                !(collection_created && spec.contains("clustered") && spec.contains("unique")),
+                6100900,
+                "Cannot implicitly create a new collection with createIndex 'clustered' option"
+            );
             let spec = spec::normalize(spec, &collection)?;
             let index = match spec::find_same(&spec, &collection)? {
                 Some(index) => index.clone(),
                 None => {
                     ensure!(
-                        collection.indexes.len() < MAX_INDEXES,
+                        collection.listed_indexes().count() < MAX_INDEXES,
                         Code::CannotCreateIndex,
                         "add index fails, too many indexes for {namespace} key:{}",
                         spec.get("key")
@@ -59,12 +67,17 @@ pub fn create_indexes(
             };
             // An equal index that is not ready belongs to another build, or to one that a crash cut
             // short. Indexing a document twice is harmless, so this build joins in.
+            repeated |= index.ready;
             if !index.ready && !unfinished.contains(&index.space) {
                 unfinished.push(index.space);
             }
         }
-        let mut created =
-            Created { collection_created, indexes_before, indexes_after: indexes_before + unfinished.len() };
+        let mut created = Created {
+            collection_created,
+            indexes_before,
+            indexes_after: indexes_before + unfinished.len(),
+            repeated,
+        };
         // Nobody else can have written to a collection that this transaction created.
         let private = txn.is_creator_of(&collection)?;
         if in_transaction
@@ -87,20 +100,73 @@ pub fn create_indexes(
         }
         Ok((created, unfinished))
     })?;
-    if !unfinished.is_empty() {
-        let mut build = Build { namespace, spaces: &unfinished, next: 0, batch: BATCH_DOCUMENTS };
-        build
-            .run(access, cx)
-            .inspect_err(|_| _ = access.write(&Context::default(), |txn| build.abandon(txn)))?;
+    build(access, cx, namespace, &unfinished).map(|()| created)
+}
+
+/// Builds indexes anew from these specifications. Each serves under its old one until it takes its place.
+pub fn rebuild_indexes(
+    access: &mut Access,
+    cx: &Context,
+    namespace: &Namespace,
+    specs: &[Document],
+) -> Result<()> {
+    let engine = access.engine().clone();
+    let _running = engine.builds.read();
+    let spaces: Vec<_> = access.write(cx, |txn| {
+        let Some(collection) = txn.writable(namespace)? else {
+            bail!(Code::NamespaceNotFound, "ns does not exist")
+        };
+        let (mut changed, first) = (Collection::clone(&collection), txn.allocate(specs.len() as u64)?);
+        for (space, spec) in (first..).zip(specs) {
+            changed.indexes.push(Arc::new(Index::new(spec.clone(), space, false)?));
+        }
+        txn.save(changed);
+        Ok((first..).take(specs.len()).collect())
+    })?;
+    build(access, cx, namespace, &spaces)
+}
+
+fn build(access: &mut Access, cx: &Context, namespace: &Namespace, spaces: &[u64]) -> Result<()> {
+    if spaces.is_empty() {
+        return Ok(());
     }
-    Ok(created)
+    Build { namespace, spaces, next: 0, batch: BATCH_DOCUMENTS }.run(access, cx).inspect_err(|_| {
+        _ = access.write(&Context::default(), |txn| abandon(txn, namespace, |space| spaces.contains(&space)));
+    })
+}
+
+/// Drops unfinished indexes if nobody can be building them: this server runs no build, and shares its store
+/// with no other.
+pub(crate) fn drop_orphans(engine: &Arc<Engine>, cx: &Context, namespace: &Namespace) -> Result<()> {
+    let Some(_idle) = engine.builds.try_write().filter(|_| !engine.store().is_remote()) else {
+        return Ok(());
+    };
+    engine.access().write(cx, |txn| abandon(txn, namespace, |_| true))
+}
+
+fn abandon(txn: &mut Txn, namespace: &Namespace, doomed: impl Fn(u64) -> bool) -> Result<()> {
+    if let Some(before) = txn.collection(namespace)? {
+        let unfinished = before.indexes.iter().filter(|index| !index.ready && doomed(index.space));
+        unfinished.fold(before.clone(), |collection, index| txn.drop_index(&collection, index));
+    }
+    Ok(())
 }
 
 fn mark_ready(txn: &mut Txn, collection: &mut Collection, spaces: &[u64]) {
-    for slot in 0..collection.indexes.len() {
-        if spaces.contains(&collection.indexes[slot].space) && !collection.indexes[slot].ready {
-            Arc::make_mut(&mut collection.indexes[slot]).ready = true;
-            txn.announce_index(EventKind::CreateIndexes, collection, &collection.indexes[slot]);
+    for space in spaces {
+        let indexes = &mut collection.indexes;
+        let Some(slot) = indexes.iter().position(|index| index.space == *space && !index.ready) else {
+            continue;
+        };
+        let replaced =
+            indexes.iter().position(|old| old.ready && !old.internal && old.name == indexes[slot].name);
+        Arc::make_mut(&mut indexes[slot]).ready = true;
+        match replaced {
+            Some(old) => {
+                indexes.swap(old, slot);
+                txn.store.drop_space(indexes.remove(slot).space);
+            }
+            None => txn.announce_index(EventKind::CreateIndexes, collection, &collection.indexes[slot]),
         }
     }
 }
@@ -192,20 +258,6 @@ impl Build<'_> {
             txn.save(collection);
         }
         Ok(rows.last().filter(|_| !finished).map_or(last + 1, |(record, _)| (record + 1).min(last)))
-    }
-
-    fn abandon(&self, txn: &mut Txn) -> Result<()> {
-        if let Some(mut collection) = txn.collection(self.namespace)? {
-            for index in collection
-                .indexes
-                .clone()
-                .iter()
-                .filter(|index| !index.ready && self.spaces.contains(&index.space))
-            {
-                collection = txn.drop_index(&collection, index);
-            }
-        }
-        Ok(())
     }
 }
 

@@ -5,11 +5,13 @@
 //! field's type cannot be told from its key, the value ends with each field's BSON type.
 
 mod build;
+mod change;
 mod entries;
 mod geo;
 mod hashed;
 mod keys;
 mod kind;
+mod listing;
 mod spec;
 mod text;
 mod wildcard;
@@ -21,11 +23,13 @@ use pulkdb_value::{
     error,
 };
 
-pub use build::{Created, create_indexes};
+pub(crate) use build::drop_orphans;
+pub use build::{Created, create_indexes, rebuild_indexes};
 pub(crate) use entries::Entries;
 pub(crate) use geo::{decode_point, for_each_location, off_grid};
 pub(crate) use hashed::hash;
 pub use kind::{Kind, Role};
+pub use spec::{id_index_spec, is_index_option};
 pub(crate) use wildcard::{Marker, Wildcard};
 
 use crate::collection::collation_of;
@@ -33,7 +37,7 @@ use crate::records::record_id;
 
 #[derive(Clone)]
 pub struct Index {
-    /// As `listIndexes` shows it.
+    /// As messages show it. See also [`Index::listed`].
     pub spec: Document,
     pub name: Str,
     pub pattern: Document,
@@ -42,6 +46,10 @@ pub struct Index {
     pub unique: bool,
     pub sparse: bool,
     pub hidden: bool,
+    /// Refuses new duplicates, though old ones may remain.
+    pub prepares_unique: bool,
+    /// A time series' index on time, which clients neither see nor drop.
+    pub internal: bool,
     pub partial: Option<Filter>,
     pub collation: Option<Collation>,
     pub space: Space,
@@ -100,6 +108,8 @@ impl Index {
             unique: name == "_id_" || spec.get_ref("unique").is_truthy(),
             sparse: spec.get_ref("sparse").is_truthy(),
             hidden: spec.get_ref("hidden").is_truthy(),
+            prepares_unique: spec.get_ref("prepareUnique").is_truthy(),
+            internal: spec.contains("internal"),
             partial: partial.map(|filter| spec::partial_filter(&filter, collation.clone())).transpose()?,
             spec,
             name,
@@ -127,7 +137,12 @@ impl Index {
     }
 
     pub fn is_id(&self) -> bool {
-        self.name == "_id_"
+        self.name == "_id_" || self.is_clustered()
+    }
+
+    /// Whether this is the `_id` index of a clustered collection.
+    pub fn is_clustered(&self) -> bool {
+        self.unique && self.spec.contains("clustered")
     }
 
     pub fn is_multikey(&self) -> bool {
@@ -203,6 +218,13 @@ impl Index {
 
     pub(crate) fn duplicate_key(&self, namespace: &Namespace, document: &Document, fields: &[u8]) -> Error {
         let values = self.key_document(document, fields);
+        if self.is_clustered() {
+            return error!(
+                Code::DuplicateKey,
+                "E11000 duplicate key error collection: {namespace} dup key: {values} found value: {{}}"
+            )
+            .with_details(doc! { "keyPattern": self.pattern, "keyValue": values, "foundValue": doc! {} });
+        }
         let (mut shown, mut collation) = (values.clone(), String::new());
         if let Some(collator) = &self.collation {
             let collated = |value: Value| match value {

@@ -1,23 +1,24 @@
-//! Checking an index specification, and bringing it to the form that `listIndexes` shows.
+//! Checking an index specification, and bringing it to the form that is stored.
 
 use std::sync::Arc;
 
 use pulkdb_expression::Environment;
 use pulkdb_query::{Features, Filter, Node, Predicate};
 use pulkdb_value::{
-    Code, Collation, Document, DocumentBuilder, Error, Result, Type, Value, bail, compare_documents, ensure,
-    equal,
+    Code, Collation, Document, DocumentBuilder, Error, Result, Type, Value, bail, compare_documents, doc,
+    ensure, equal, error,
 };
 
 use super::{kind, wildcard};
-use crate::{Collection, Index};
+use crate::{Collection, Index, check_storage_engine};
 
 const MAX_FIELDS: usize = 32;
+const MAX_PARTIAL_DEPTH: usize = 4;
 
 type Check = fn(&str, &Value) -> Result<()>;
 
 const OPTIONS: &[(&str, Check)] = &[
-    ("v", check_version),
+    ("v", check_number),
     ("key", |name, value| check_type(name, value, Type::Document)),
     ("name", |name, value| check_type(name, value, Type::String)),
     ("unique", check_flag),
@@ -29,6 +30,9 @@ const OPTIONS: &[(&str, Check)] = &[
     ("collation", |name, value| check_type(name, value, Type::Document)),
     ("storageEngine", |name, value| check_type(name, value, Type::Document)),
     ("ns", |_, _| Ok(())),
+    ("expireAfterSeconds", |_, _| Ok(())),
+    ("prepareUnique", check_flag),
+    ("clustered", check_flag),
     ("weights", check_weights),
     ("default_language", |name, value| check_type(name, value, Type::String)),
     ("language_override", |name, value| check_type(name, value, Type::String)),
@@ -43,10 +47,37 @@ const OPTIONS: &[(&str, Check)] = &[
     ("wildcardProjection", wildcard::check_projection_type),
 ];
 
+pub fn is_index_option(name: &str) -> bool {
+    OPTIONS.iter().any(|(known, _)| *known == name)
+}
+
+/// The `idIndex` of a new collection, as it is stored but for its collation.
+pub fn id_index_spec(spec: &Document, collation: Option<&Collation>) -> Result<Document> {
+    let completed = with_version(spec);
+    check_fields(spec)?;
+    check_id_index(&completed)?;
+    check_name(spec).map_err(|fault| fault.context(format_args!("Error in specification {completed}")))?;
+    if let Value::Document(own) = spec.get("collation") {
+        ensure!(
+            Collation::parse(&own)?.as_ref() == collation,
+            Code::BadValue,
+            "'idIndex' must have the same collation as the collection."
+        );
+    }
+    Ok(doc! { "v": completed.get_ref("v").as_exact_i32(), "key": spec.get("key"), "name": "_id_" })
+}
+
+fn with_version(spec: &Document) -> Document {
+    if spec.contains("v") { spec.clone() } else { spec.with("v", 2) }
+}
+
 /// The specification as it is stored. It inherits the collection's collation unless it names one.
 pub fn normalize(spec: &Document, collection: &Collection) -> Result<Document> {
     check(spec).map_err(|fault| fault.context(format_args!("Error in specification {spec}")))?;
-    let completed = spec.with("v", if spec.contains("v") { spec.get("v") } else { 2.into() });
+    let completed = with_version(spec);
+    let in_completed = |fault: Error| fault.context(format_args!("Error in specification {completed}"));
+    let is_id = check_id_rules(&completed)?;
+    check_expiry(spec)?;
     let collation = match spec.get("collation").as_document() {
         Some(own) => Collation::parse(own).map_err(|fault| {
             fault.context(format_args!(
@@ -59,30 +90,113 @@ pub fn normalize(spec: &Document, collection: &Collection) -> Result<Document> {
         partial_filter(filter, collation.clone())
             .map_err(|fault| fault.context(format_args!("Error in specification {spec}")))?;
     }
-    check_partial(spec, &collation)
-        .map_err(|fault| fault.context(format_args!("Error in specification {completed}")))?;
+    let partial = spec
+        .get("partialFilterExpression")
+        .into_document()
+        .map(|filter| partial_filter(&filter, collation.clone()))
+        .transpose()?;
+    collection.series.as_ref().map_or(Ok(()), |series| series.check_index(spec, partial.as_ref()))?;
+    partial.map_or(Ok(()), |filter| check_partial(spec, &filter)).map_err(in_completed)?;
+    spec.get("storageEngine").as_document().map_or(Ok(()), check_storage_engine).map_err(in_completed)?;
+    if spec.get_ref("clustered").is_truthy() && !(is_id && collection.options.contains("clusteredIndex")) {
+        let refusal =
+            "Cannot create index with option 'clustered' that does not match an existing clustered index";
+        return Err(in_completed(error!(6243700, "{refusal}")));
+    }
+    let show = |collation: &Option<Collation>| {
+        collation.as_ref().map_or_else(|| doc! { "locale": "simple" }, |it| it.to_document().clone())
+    };
+    ensure!(
+        !is_id || collation == collection.collation,
+        Code::BadValue,
+        "The _id index must have the same collation as the collection. Index collation: {}, collection collation: {}",
+        show(&collation),
+        show(&collection.collation)
+    );
 
     let shown =
         completed.without(&["collation"]).with("collation", collation.as_ref().map(Collation::to_document));
     let in_spec = |fault: Error| fault.context(format_args!("Error in specification {shown}"));
     kind::check_collation(spec, collation.as_ref()).map_err(in_spec)?;
 
+    let stored = arrange(&completed.without(&["ns", "dropDups", "clustered", "collation"]));
+    kind::complete(&stored.with("collation", shown.get("collation"))).map_err(in_spec)
+}
+
+/// Puts first the fields that mongod does, and leaves out those of them that are false.
+pub(super) fn arrange(spec: &Document) -> Document {
     let mut stored = DocumentBuilder::new();
-    stored
-        .push("v", completed.get_ref("v").as_exact_i32())
-        .push("key", spec.get("key"))
-        .push("name", spec.get("name"));
-    for (name, value) in spec.without(&["v", "key", "name", "ns", "dropDups", "collation"]).iter() {
+    stored.push("v", spec.get_ref("v").as_exact_i32());
+    for flag in ["unique", "hidden", "prepareUnique"] {
+        stored.push(flag, spec.get_ref(flag).is_truthy().then_some(true));
+    }
+    stored.push("key", spec.get("key")).push("name", spec.get("name"));
+    for (name, value) in spec.without(&["v", "unique", "hidden", "prepareUnique", "key", "name"]).iter() {
         match name {
-            "unique" | "hidden" => stored.push(name, value.is_truthy().then_some(true)),
+            "expireAfterSeconds" => stored.push(name, value.as_clamped_i64().map(Value::integer)),
             _ => stored.push(name, value),
         };
     }
-    stored.push("collation", collation.as_ref().map(Collation::to_document));
-    kind::complete(&stored.finish()).map_err(in_spec)
+    stored.finish()
 }
 
-fn check(spec: &Document) -> Result<()> {
+/// Checks what only an index on `_id` alone may or must have, and tells whether this is one.
+fn check_id_rules(spec: &Document) -> Result<bool> {
+    let pattern = spec.get("key").into_document().unwrap_or_default();
+    let is_id =
+        pattern.len() == 1 && pattern.get_ref("_id").as_f64().is_some_and(|direction| direction.abs() == 1.0);
+    ensure!(
+        is_id || spec.get_ref("name").as_str() != Some("_id_"),
+        Code::BadValue,
+        "The index name '_id_' is reserved for the _id index, which must have key pattern {{_id: 1}}, found key: {pattern}"
+    );
+    if is_id && !spec.contains("clustered") {
+        check_id_index(spec)?;
+    }
+    Ok(is_id)
+}
+
+fn check_id_index(spec: &Document) -> Result<()> {
+    if let Some(name) = spec.without(&["v", "key", "name", "ns", "collation"]).names().next() {
+        bail!(
+            Code::InvalidIndexSpecificationOption,
+            "The field '{name}' is not valid for an _id index specification. Specification: {spec}"
+        );
+    }
+    let pattern = spec.get("key");
+    ensure!(
+        equal(&pattern, doc! { "_id": 1 }, None),
+        Code::BadValue,
+        "The field 'key' for an _id index must be {{_id: 1}}, but got {pattern}"
+    );
+    Ok(())
+}
+
+fn check_expiry(spec: &Document) -> Result<()> {
+    const CODE: Code = Code::CannotCreateIndex;
+    let seconds = spec.get("expireAfterSeconds");
+    let complaint = match seconds.as_clamped_i64() {
+        _ if seconds.is_missing() => return Ok(()),
+        _ if seconds.is_nan() => "option must not be NaN".into(),
+        None => format!("option must be numeric, but received a type of '{}", seconds.kind()),
+        Some(whole) if i32::try_from(whole).is_err() => "must be within the range of a 32-bit integer".into(),
+        Some(..0) => "option cannot be less than 0".into(),
+        Some(_) => {
+            let is_single = spec.get("key").as_document().is_some_and(|pattern| pattern.len() == 1);
+            ensure!(
+                is_single,
+                CODE,
+                "TTL indexes are single-field indexes, compound indexes do not support TTL. Index spec: {spec}"
+            );
+            return Ok(());
+        }
+    };
+    Err(error!(CODE, "TTL index 'expireAfterSeconds' {complaint}")
+        .context(format_args!(". Index spec: {spec}")))
+}
+
+/// The names and the types of the fields.
+fn check_fields(spec: &Document) -> Result<()> {
     for (name, value) in spec.iter() {
         let Some((_, check)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
             bail!(
@@ -99,18 +213,61 @@ fn check(spec: &Document) -> Result<()> {
             "The '{name}' field is a required property of an index specification"
         );
     }
+    if spec.contains("v") {
+        let version = spec.get("v");
+        let Some(whole) = version.as_ref().as_exact_i32() else {
+            bail!(
+                Code::BadValue,
+                "Index version must be representable as a 32-bit integer, but got {version}"
+            )
+        };
+        ensure!(
+            matches!(whole, 1 | 2),
+            Code::CannotCreateIndex,
+            "Invalid index specification {spec}; cannot create an index with v={whole}"
+        );
+    }
+    Ok(())
+}
+
+fn check(spec: &Document) -> Result<()> {
+    const CODE: Code = Code::CannotCreateIndex;
+    check_fields(spec)?;
     let pattern = spec.get("key").into_document().unwrap_or_default();
     check_pattern(&pattern)?;
     wildcard::check_paths(spec, &pattern)?;
+    check_name(spec)?;
+    spec.get("partialFilterExpression")
+        .as_document()
+        .map(|filter| partial_filter(filter, None))
+        .transpose()?;
+    let asks = |option| spec.get_ref(option).is_truthy();
+    ensure!(
+        !spec.contains("clustered") || spec.contains("unique"),
+        CODE,
+        "The 'unique' field is required when 'clustered' is specified"
+    );
+    ensure!(
+        !(asks("unique") && asks("prepareUnique")),
+        CODE,
+        "Invalid index specification {spec}; cannot create an index with the 'unique' option and the 'prepareUnique' option"
+    );
+    if let Value::Document(collation) = spec.get("collation") {
+        ensure!(!collation.is_empty(), Code::BadValue, "The field 'collation' cannot be an empty object.");
+        ensure!(
+            spec.get_ref("v").as_exact_i32() != Some(1),
+            CODE,
+            "Invalid index specification {spec}; cannot create an index with the 'collation' option and v=1"
+        );
+    }
+    Ok(())
+}
+
+fn check_name(spec: &Document) -> Result<()> {
     let name = spec.get_ref("name").as_str().unwrap_or_default();
     ensure!(!name.is_empty(), Code::CannotCreateIndex, "index name cannot be empty");
     ensure!(!name.contains('\0'), Code::CannotCreateIndex, "index name cannot contain NUL bytes");
     ensure!(name != "*", Code::BadValue, "The index name '*' is not valid.");
-    ensure!(
-        spec.get_ref("collation").as_document().is_none_or(|collation| !collation.is_empty()),
-        Code::BadValue,
-        "The field 'collation' cannot be an empty object."
-    );
     Ok(())
 }
 
@@ -153,16 +310,6 @@ fn check_number(name: &str, value: &Value) -> Result<()> {
     Ok(())
 }
 
-fn check_version(name: &str, value: &Value) -> Result<()> {
-    check_number(name, value)?;
-    ensure!(
-        matches!(value.as_exact_i64(), Some(1 | 2)),
-        Code::CannotCreateIndex,
-        "Invalid index specification; cannot create an index with v={value}"
-    );
-    Ok(())
-}
-
 fn check_pattern(pattern: &Document) -> Result<()> {
     const CODE: Code = Code::CannotCreateIndex;
     ensure!(!pattern.is_empty(), CODE, "Index keys cannot be empty.");
@@ -201,20 +348,25 @@ fn check_pattern(pattern: &Document) -> Result<()> {
     Ok(())
 }
 
-fn check_partial(spec: &Document, collation: &Option<Collation>) -> Result<()> {
-    let Value::Document(filter) = spec.get("partialFilterExpression") else { return Ok(()) };
-    let filter = partial_filter(&filter, collation.clone())?;
+fn check_partial(spec: &Document, filter: &Filter) -> Result<()> {
     ensure!(
         !spec.get_ref("sparse").is_truthy(),
         Code::CannotCreateIndex,
         "cannot mix \"partialFilterExpression\" and \"sparse\" options"
     );
-    check_partial_node(&filter.root)
+    check_partial_node(&filter.root, 1)
 }
 
-fn check_partial_node(node: &Node) -> Result<()> {
+fn check_partial_node(node: &Node, depth: usize) -> Result<()> {
+    ensure!(
+        depth <= MAX_PARTIAL_DEPTH,
+        Code::CannotCreateIndex,
+        "partialFilterExpression depth may not exceed {MAX_PARTIAL_DEPTH}"
+    );
     match node {
-        Node::And(children) | Node::Or(children) => children.iter().try_for_each(check_partial_node),
+        Node::And(children) | Node::Or(children) => {
+            children.iter().try_for_each(|child| check_partial_node(child, depth + 1))
+        }
         Node::Always(_)
         | Node::Field(
             _,
@@ -224,11 +376,7 @@ fn check_partial_node(node: &Node) -> Result<()> {
             | Predicate::Type(_)
             | Predicate::Geo(_),
         ) => Ok(()),
-        _ => bail!(
-            Code::CannotCreateIndex,
-            "Expression not supported in partial index: {}",
-            node.to_document()
-        ),
+        _ => bail!(Code::CannotCreateIndex, "Expression not supported in partial index: {}", node.outline()),
     }
 }
 
@@ -266,12 +414,6 @@ pub(super) fn find_same<'a>(spec: &Document, collection: &'a Collection) -> Resu
         names.all(|name| equal(spec.get_ref(name), index.spec.get_ref(name), None))
     };
     if let Some(id) = collection.indexes.iter().find(|index| index.is_id() && same_keys(index)) {
-        if let Some(name) = spec.without(&["v", "key", "name", "collation"]).names().next() {
-            bail!(
-                Code::InvalidIndexSpecificationOption,
-                "The field '{name}' is not valid for an _id index specification. Specification: {spec}"
-            );
-        }
         return Ok(Some(id));
     }
     if let Some(index) = collection.index(&wanted.name) {
@@ -289,7 +431,7 @@ pub(super) fn find_same<'a>(spec: &Document, collection: &'a Collection) -> Resu
         );
         return Ok(Some(index));
     }
-    match collection.indexes.iter().find(|index| equivalent(index)) {
+    match collection.listed_indexes().find(|index| equivalent(index)) {
         Some(index) if same_options(index) => {
             bail!(Code::IndexOptionsConflict, "Index already exists with a different name: {}", index.name)
         }

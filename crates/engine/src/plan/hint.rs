@@ -16,7 +16,7 @@ pub enum Hint {
 impl Hint {
     /// `None` for an empty hint.
     pub fn resolve(hint: &Value, collection: &Collection) -> Result<Option<Self>> {
-        let mut visible = collection.ready_indexes().filter(|index| !index.hidden);
+        let mut visible = collection.ready_indexes().filter(|index| !index.hidden && !index.internal);
         let index = match hint {
             Value::String(name) => visible.find(|index| index.name == *name),
             Value::Document(pattern) if pattern.is_empty() => return Ok(None),

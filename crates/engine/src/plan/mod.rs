@@ -50,6 +50,8 @@ pub struct Query<'a> {
     pub with_scores: bool,
     /// The search of a `$geoNear` stage, which the filter narrows.
     pub near: Option<&'a NearRequest>,
+    /// At the end of a capped collection, the scan waits for more.
+    pub tailable: bool,
     /// With `limit`, this lets a text search leave out the rows that cannot be among the best.
     pub by_score: Option<ByScore>,
 }
@@ -77,6 +79,7 @@ impl<'a> Query<'a> {
             with_scores: false,
             near: None,
             by_score: None,
+            tailable: false,
         }
     }
 
@@ -213,7 +216,7 @@ fn by_id(collection: &Collection, query: &Query) -> Option<AccessPath> {
     let Node::Field(path, Predicate::Compare(Comparison::Eq, value)) = &query.filter.root else {
         return None;
     };
-    let index = collection.indexes.first().filter(|index| index.is_id())?;
+    let index = collection.id_index()?;
     let usable = path.as_str() == "_id" && index.collation.as_ref() == query.collation && !query.with_keys;
     usable.then(|| AccessPath::Id(index.clone(), key::to_vec(value, query.collation)))
 }

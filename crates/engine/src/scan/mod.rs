@@ -15,7 +15,6 @@ use pulkdb_pipeline::{Cursor, Progress, Run, Sink};
 use pulkdb_storage::{Position, Space};
 use pulkdb_value::{Code, Result, Row, bail, display};
 
-use collection::CollectionScan;
 use index::IndexScan;
 use union::{Concatenation, Merge};
 
@@ -33,9 +32,7 @@ impl Plan<'_> {
         match self.path {
             AccessPath::Nothing => Box::new(IdLookup(None)),
             AccessPath::Id(index, key) => Box::new(IdLookup(Some((target, index.space, key)))),
-            AccessPath::Collection(direction) => {
-                Box::new(CollectionScan::new(target, query.filter, direction))
-            }
+            AccessPath::Collection(direction) => collection::open(target, query, direction),
             AccessPath::Index(scan) => Box::new(IndexScan::new(target, scan, query, query.fields.as_deref())),
             AccessPath::Text(plan) => text::open(target, *plan, query),
             AccessPath::Near(plan) => Box::new(near::NearScan::new(target, *plan, query)),
@@ -65,13 +62,20 @@ impl Target {
         let txn = Txn::of(run)?;
         if txn.position() != self.checked {
             let opened = &self.collection;
-            let Some(now) = txn.collection(&opened.namespace)?.filter(|now| now.records == opened.records)
-            else {
-                bail!(
-                    Code::QueryPlanKilled,
-                    "collection dropped. UUID {}",
-                    display::uuid(&opened.uuid.as_uuid().unwrap_or_default())
-                );
+            let is_same = |now: &Arc<Collection>| {
+                now.records == opened.records && now.uuid.data() == opened.uuid.data()
+            };
+            let Some(now) = txn.collection(&opened.namespace)?.filter(is_same) else {
+                let (old, uuid) =
+                    (&opened.namespace, display::uuid(&opened.uuid.as_uuid().unwrap_or_default()));
+                match txn.collections(old.database())?.into_iter().find(is_same) {
+                    Some(new) => bail!(
+                        Code::QueryPlanKilled,
+                        "collection renamed from '{old}' to '{}'. UUID {uuid}",
+                        new.namespace
+                    ),
+                    None => bail!(Code::QueryPlanKilled, "collection dropped. UUID {uuid}"),
+                }
             };
             if let Some(index) = opened
                 .indexes

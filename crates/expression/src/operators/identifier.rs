@@ -23,7 +23,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     Operator::custom(
         "$currentDate",
         |_, name, argument| parse_empty(name, argument, 9428201, "does not currently accept arguments"),
-        |_| Ok(Value::Date(time::now())),
+        |args| Ok(Value::Date(time::now() + args.cx.clock_offset)),
     )
     .volatile(),
     Operator::named("$hash", &HASH, |args| Ok(Binary::new(0, &or_null!(digest(args)?)).into())).unfolded(),

@@ -85,6 +85,7 @@ fn parse<'a>(
     };
     actions.iter().try_for_each(|action| op.require(*action, namespace))?;
     op.require_bypass(namespace)?;
+    namespace.check_writable()?;
     Ok((namespace, write))
 }
 

@@ -175,7 +175,9 @@ fn next_batch(
             filled
         })
         .map_err(|fault| {
-            if fault.code() == Code::QueryPlanKilled {
+            if fault.code() == Code::QueryPlanKilled
+                || fault.code() == Code::CappedPositionLost && !cursor.info.tailable
+            {
                 fault
             } else {
                 fault.context("Executor error during getMore")

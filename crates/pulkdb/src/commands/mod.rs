@@ -5,6 +5,7 @@ mod administration;
 pub mod aggregate;
 mod authentication;
 mod bulk_write;
+mod clock;
 mod collections;
 mod cursors;
 mod default_concerns;
@@ -38,6 +39,7 @@ static FAMILIES: &[&[Command]] = &[
     aggregate::COMMANDS,
     authentication::COMMANDS,
     bulk_write::COMMANDS,
+    clock::COMMANDS,
     collections::COMMANDS,
     cursors::COMMANDS,
     default_concerns::COMMANDS,

@@ -1,12 +1,14 @@
 //! `find`, `count` and `distinct`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use pulkdb_engine::{Find, Settings, Wanted};
+use pulkdb_engine::{Collection, Find, Settings, Wanted};
 use pulkdb_pipeline::{Run, cursors};
 use pulkdb_value::arguments::{Switch, exact_integer};
 use pulkdb_value::{
-    Array, Code, Document, MAX_DOCUMENT_SIZE, Path, Result, Str, Value, ValueRef, arguments, doc, ensure, key,
+    Array, Code, Document, Error, MAX_DOCUMENT_SIZE, Path, Result, Str, Value, ValueRef, arguments, doc,
+    ensure, equal, key,
 };
 
 use crate::auth::Action;
@@ -66,7 +68,9 @@ fn find(op: &mut Operation) -> Result<Document> {
         Code::FailedToParse,
         "Cannot set 'awaitData' without also setting 'tailable'"
     );
-    ensure!(!arguments.tailable.0, Code::BadValue, "tailable cursor requested on non capped collection");
+    if arguments.tailable.0 {
+        check_tailable(op, &arguments)?;
+    }
     let txn = op.access.read()?;
     let base = op.environment(&txn);
     let settings = Settings {
@@ -84,6 +88,7 @@ fn find(op: &mut Operation) -> Result<Document> {
         min: arguments.min,
         max: arguments.max,
         show_record_id: arguments.show_record_id.0,
+        tailable: arguments.tailable.0,
         ..Find::new(&namespace, settings, arguments.filter, wanted)
     };
     find.memory.allow_disk_use = op.allows_disk_use(arguments.allow_disk_use);
@@ -93,13 +98,34 @@ fn find(op: &mut Operation) -> Result<Document> {
     let mut cursor = op.cursor(namespace.clone(), find.open(&txn, &op.cx)?);
     cursor.info.never_expires = arguments.no_cursor_timeout.0;
     cursor.info.awaits_data = arguments.await_data.0;
-    let ending = match arguments.single_batch.0 {
+    cursor.info.tailable = find.tailable;
+    // An empty collection has no position to go on from.
+    let has_documents = |collection: Arc<Collection>| Ok(txn.collection_totals(&collection)?.entries > 0);
+    let is_dead =
+        find.tailable && !txn.collection(&namespace)?.map_or(Ok::<_, Error>(false), has_documents)?;
+    let ending = match arguments.single_batch.0 || is_dead {
         true => Ending::Close,
         false if arguments.limit == arguments.batch_size => Ending::LookAhead,
         false => Ending::Keep,
     };
     op.first_batch(&txn, cursor, arguments.batch_size, ending)
         .map_err(|fault| fault.context(format_args!("Executor error during find command: {namespace}")))
+}
+
+fn check_tailable(op: &Operation, arguments: &FindArguments) -> Result<()> {
+    let is_natural = arguments.sort.is_empty() || equal(&arguments.sort, doc! { "$natural": 1 }, None);
+    ensure!(is_natural, Code::BadValue, "cannot use tailable option with a sort other than {{$natural: 1}}");
+    ensure!(
+        !arguments.single_batch.0,
+        Code::BadValue,
+        "cannot use tailable option with the 'singleBatch' option"
+    );
+    ensure!(
+        !op.generic.in_transaction,
+        Code::InvalidOptions,
+        "It is illegal to open a tailable cursor in a transaction"
+    );
+    Ok(())
 }
 
 fn count(op: &mut Operation) -> Result<Document> {

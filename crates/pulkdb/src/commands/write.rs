@@ -77,6 +77,7 @@ fn batch<'a>(op: &Operation<'a>, field: &str) -> Result<(Namespace, Batch, Cow<'
     let (namespace, options, statements) =
         (op.namespace()?, op.arguments_besides(&[field])?, op.documents(field)?);
     check_batch_size(statements.len())?;
+    namespace.check_writable()?;
     ensure!(
         op.explain.is_none() || statements.len() == 1,
         Code::InvalidLength,
@@ -338,6 +339,7 @@ fn find_and_modify(op: &mut Operation) -> Result<Document> {
     let namespace = op.namespace()?;
     let arguments: FindAndModify = op.arguments()?;
     arguments.check()?;
+    namespace.check_writable()?;
     op.require(if arguments.remove.0 { Action::Remove } else { Action::Update }, &namespace)?;
     if arguments.upsert.0 {
         op.require(Action::Insert, &namespace)?;

@@ -38,8 +38,7 @@ impl Operation<'_> {
 
     /// What the command's expressions can know of the server and the client.
     pub fn environment(&self, txn: &Txn) -> Environment {
-        let mut environment = Environment::default();
-        environment.cluster_time = Some(txn.position().0);
+        let mut environment = txn.environment();
         environment.no_scripting = !self.server.config.scripting;
         if self.rights.is_some() {
             environment.user_roles = self.user_roles();
@@ -66,6 +65,7 @@ impl Operation<'_> {
             bookmark: None,
             never_expires: false,
             awaits_data: false,
+            tailable: false,
             time_left: self.generic.max_time,
         };
         ClientCursor::new(rows, info)

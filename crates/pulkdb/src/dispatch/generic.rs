@@ -209,7 +209,10 @@ pub fn session_id(session: DocumentRef, parent: Field) -> Result<SessionId> {
             _ => bail!(Code::IDLUnknownField, "BSON field '{parent}.{name}' is an unknown field."),
         }
     }
-    let field = Field { parent: &parent, name: &"id" };
+    uuid(id, Field { parent: &parent, name: &"id" })
+}
+
+pub fn uuid(id: ValueRef, field: Field) -> Result<[u8; 16]> {
     let ValueRef::Binary(id) = id else { return Err(not_a(Type::Binary, id, field)) };
     const SUBTYPES: [&str; 7] =
         ["general", "function", "byte(deprecated)", "UUID(deprecated)", "UUID", "MD5", "encrypt"];

@@ -21,7 +21,7 @@ use tracing::{debug, info};
 pub use command::{Access, Command, Handler, ReadConcerns};
 pub use concern::{Level, ReadConcern, WriteConcern, write_concern_error};
 pub use data::{Ending, check_hint, collection_name};
-pub use generic::{Api, Generic, SessionId, is_generic, session_id};
+pub use generic::{Api, Generic, SessionId, is_generic, session_id, uuid};
 pub use operation::{BeforeReply, Operation};
 pub use redact::redacted;
 
@@ -214,6 +214,9 @@ fn execute(op: &mut Operation) -> Result<Document> {
         transaction_started: None,
     };
     *op.client.running.lock() = Some(running);
+    op.access.bypass_validation =
+        op.command.writes && op.body.get_ref("bypassDocumentValidation").is_truthy();
+    op.cx.clock_offset = op.server.engine.clock_offset();
     fail_points::before_command(op)?;
     sessions::transaction::run(op, session)
 }

@@ -7,6 +7,7 @@ mod implied;
 mod matcher;
 mod normalize;
 mod operators;
+mod outline;
 mod parse;
 mod search;
 mod serialize;

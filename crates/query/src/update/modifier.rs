@@ -21,7 +21,8 @@ pub(super) enum Modifier {
     /// Replaces a value that is in this order to the operand: `$min` and `$max`.
     Bound(Ordering, Value),
     Bit(Vec<(BitOperation, Value)>),
-    CurrentDate,
+    /// Holds the offset of the server's clock.
+    CurrentDate(i64),
     CurrentTimestamp,
     /// The destination of a `$rename`, with its source. An `Unset` stands at the source.
     RenameFrom(Path),
@@ -102,9 +103,9 @@ fn bit(Operand { value, .. }: Operand) -> Result<Modifier> {
     Ok(Modifier::Bit(operations.iter().map(parse).collect::<Result<_>>()?))
 }
 
-fn current_date(Operand { value, .. }: Operand) -> Result<Modifier> {
+fn current_date(Operand { value, environment, .. }: Operand) -> Result<Modifier> {
     let options = match value {
-        Value::Bool(_) => return Ok(Modifier::CurrentDate),
+        Value::Bool(_) => return Ok(Modifier::CurrentDate(environment.clock_offset)),
         Value::Document(options) => options,
         other => bail!(
             Code::BadValue,
@@ -117,7 +118,7 @@ fn current_date(Operand { value, .. }: Operand) -> Result<Modifier> {
         bail!(Code::BadValue, "Unrecognized $currentDate option: {unknown}");
     }
     match options.get_ref("$type").as_str() {
-        Some("date") => Ok(Modifier::CurrentDate),
+        Some("date") => Ok(Modifier::CurrentDate(environment.clock_offset)),
         Some("timestamp") => Ok(Modifier::CurrentTimestamp),
         _ => bail!(
             Code::BadValue,
@@ -146,7 +147,7 @@ impl Modifier {
                 || compare(current, bound, walk.collation) == *order)
                 .then(|| bound.clone()),
             Self::Bit(operations) => bitwise(walk, operations, current)?,
-            Self::CurrentDate => Some(Value::Date(time::now())),
+            Self::CurrentDate(offset) => Some(Value::Date(time::now() + offset)),
             Self::CurrentTimestamp => Some(Value::Timestamp(time::next_timestamp())),
             Self::RenameFrom(source) => rename::moved_value(walk, source, slot)?,
         };

@@ -1,0 +1,94 @@
+//! Deleting what TTL indexes and `expireAfterSeconds` collections have let expire.
+//!
+//! Each rule runs as an ordinary delete, which checks a document again in the commit that removes it. So a
+//! sweep is safe beside writers, and beside the sweeps of other servers that share the store.
+
+use std::sync::Arc;
+
+use pulkdb_value::{Code, Context, Document, Namespace, Result, Value, array, doc, ensure};
+use tracing::warn;
+
+use crate::index::drop_orphans;
+use crate::{Collection, Engine, Index, Settings, Statement};
+
+/// Checks a collection's `expireAfterSeconds`.
+pub fn check_expiry(seconds: i64, now: i64) -> Result<()> {
+    const CODE: Code = Code::InvalidOptions;
+    const OPTION: &str = "TTL index 'expireAfterSeconds' option";
+    ensure!(seconds >= 0, CODE, "{OPTION} cannot be less than 0");
+    ensure!(
+        seconds.checked_mul(1000).is_some(),
+        CODE,
+        "{OPTION} cannot overflow int64_t when cast as milliseconds, found {seconds}"
+    );
+    ensure!(
+        seconds <= now / 1000,
+        CODE,
+        "{OPTION} cannot exceed time since last epoch ({}s) found {seconds}",
+        now / 1000
+    );
+    Ok(())
+}
+
+/// One pass over every collection, which counts the documents that expired. It also drops the indexes of
+/// builds that a crash cut short.
+pub fn sweep(engine: &Arc<Engine>, cx: &Context) -> Result<usize> {
+    let (txn, mut collections) = (engine.access().read()?, Vec::new());
+    for database in txn.databases()? {
+        collections.extend(txn.collections(&database)?);
+    }
+    drop(txn);
+    let mut expired = 0;
+    for collection in collections {
+        if collection.indexes.iter().any(|index| !index.ready) {
+            drop_orphans(engine, cx, &collection.namespace)?;
+        }
+        for (index, seconds) in rules(&collection) {
+            match expire(engine, cx, &collection.namespace, index, seconds) {
+                Ok(deleted) => expired += deleted,
+                // One collection's trouble must not keep the others from expiring.
+                Err(error) => {
+                    cx.check_now()?;
+                    warn!(target: "index", namespace = collection.namespace.as_str(), %error, "Failed to expire documents");
+                }
+            }
+        }
+    }
+    Ok(expired)
+}
+
+/// A collection's own expiry goes by its first index, which is on the time or the `_id`.
+fn rules(collection: &Collection) -> impl Iterator<Item = (&Arc<Index>, i64)> {
+    let seconds = |options: &Document| options.get_ref("expireAfterSeconds").as_clamped_i64();
+    let own = collection.indexes.first().zip(seconds(&collection.options));
+    collection.ready_indexes().filter_map(move |index| Some((index, seconds(&index.spec)?))).chain(own)
+}
+
+fn expire(
+    engine: &Arc<Engine>,
+    cx: &Context,
+    namespace: &Namespace,
+    index: &Index,
+    seconds: i64,
+) -> Result<usize> {
+    // As in mongod, an index that is not in the order of its dates expires nothing.
+    let Some((path, _)) = index.pattern.first().filter(|(_, direction)| direction.is_number()) else {
+        return Ok(0);
+    };
+    let cutoff = Value::Date(engine.now().saturating_sub(seconds.saturating_mul(1000)));
+    let covered = index.spec.get("partialFilterExpression").into_document().unwrap_or_default();
+    let collation =
+        index.spec.get("collation").into_document().unwrap_or_else(|| doc! { "locale": "simple" });
+    let statement = Statement {
+        command: "delete",
+        namespace,
+        settings: Settings { base: &Default::default(), collation: Some(&collation), variables: None },
+        filter: &doc! { "$and": array![doc! { (path): doc! { "$lte": cutoff } }, covered] },
+        update: None,
+        multi: true,
+        sort: None,
+        hint: None,
+        with_scores: false,
+    };
+    Ok(statement.execute(&mut engine.access(), cx)?.modified)
+}

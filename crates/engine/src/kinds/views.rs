@@ -1,0 +1,55 @@
+//! `system.views`, which mirrors a database's views and time series for clients that read it.
+
+use pulkdb_value::{Array, Document, Namespace, Result, Row, doc, key};
+
+use super::BUCKETS_PREFIX;
+use crate::records::record_id;
+use crate::{Collection, Txn, Writer};
+
+impl Collection {
+    /// The source and the pipeline of a view, or of the view that mongod makes for a time series.
+    pub fn view_definition(&self) -> Option<(Namespace, Array)> {
+        let sibling = |name: &str| self.namespace.sibling(name);
+        match &self.series {
+            Some(series) => {
+                let buckets = format!("{BUCKETS_PREFIX}{}", self.namespace.collection());
+                Some((sibling(&buckets), series.unpacking(&self.options)))
+            }
+            None => Some((
+                sibling(self.options.get_ref("viewOn").as_str()?),
+                self.options.get("pipeline").into_array()?,
+            )),
+        }
+    }
+}
+
+impl Txn {
+    /// Brings the mirror of `view` up to date, or removes it.
+    pub(crate) fn mirror_view(&mut self, view: &Collection, exists: bool) -> Result<()> {
+        let Some((source, pipeline)) = view.view_definition() else { return Ok(()) };
+        let mirror = self.writable_or_create(&view.namespace.sibling("system.views"))?;
+        let old = self.find_by_id(&mirror, &view.namespace)?;
+        let new: Document = doc! {
+            "_id": view.namespace,
+            "viewOn": source.collection(),
+            "pipeline": pipeline,
+            "collation": view.options.get("collation"),
+        };
+        let mut writer = Writer::new(self, mirror);
+        match (old, exists) {
+            (Some(old), true) => writer.replace(&old, &new),
+            (Some(old), false) => writer.delete(&old),
+            (None, true) => writer.insert(&new),
+            (None, false) => Ok(()),
+        }
+    }
+
+    fn find_by_id(&self, mirror: &Collection, id: &Namespace) -> Result<Option<Row>> {
+        let Some(index) = mirror.id_index() else { return Ok(None) };
+        let Some(entry) = self.get(index.space, &key::to_vec(id, index.collation.as_ref()))? else {
+            return Ok(None);
+        };
+        let record = record_id(&entry);
+        Ok(self.record(mirror, record)?.map(|document| Row { document, record, meta: None }))
+    }
+}
