@@ -10,11 +10,11 @@
 //! A request travels from `net`, which owns the sockets, through `dispatch`, which does what all commands
 //! share, to one function in `commands`.
 
-#[doc(hidden)]
-pub mod auth;
+mod auth;
 mod client;
 mod commands;
 mod config;
+// Public so that tests can walk the command table.
 #[doc(hidden)]
 pub mod dispatch;
 mod fail_points;

@@ -5,6 +5,7 @@ macro_rules! actions {
         /// Spelled as in MongoDB, but for the first letter. Those of features that pulkdb lacks are here
         /// so that existing role definitions load.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[expect(clippy::enum_variant_names, reason = "`anyAction` is MongoDB's name")]
         pub enum Action { $($variant,)* }
 
         const NAMES: &[(Action, &str)] = &[$((Action::$variant, stringify!($variant)),)*];

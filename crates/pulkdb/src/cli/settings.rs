@@ -24,7 +24,7 @@ pub fn command() -> Command {
     let switch = |name, help| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
     Command::new("pulkdb")
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .after_help("Flags that only tune WiredTiger are accepted and ignored.")
+        .after_help("Flags that only tune WiredTiger are accepted and ignored.\n`pulkdb shell --help` describes the script runner.")
         // As in mongod, and it lets a wrapper script override the flags it was given.
         .args_override_self(true)
         .arg(

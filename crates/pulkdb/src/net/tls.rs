@@ -7,17 +7,16 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{InconsistentKeys, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use crate::config::{ClientCertificates, Tls};
 
 pub fn acceptor(tls: &Tls) -> Result<TlsAcceptor, String> {
-    let file = &tls.certificate_key_file;
-    let chain = read(file, "certificate")?;
-    let key = read(file, "unencrypted private key")?.swap_remove(0);
+    let identity = identity(&tls.certificate_key_file)?;
     let versions: Vec<_> = [(&TLS13, tls.version_1_3), (&TLS12, tls.version_1_2)]
         .into_iter()
         .filter_map(|(version, enabled)| enabled.then_some(version))
@@ -30,9 +29,24 @@ pub fn acceptor(tls: &Tls) -> Result<TlsAcceptor, String> {
         .with_protocol_versions(&versions)
         .map_err(|_| "TLS 1.2 and TLS 1.3 cannot both be disabled")?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(chain, key)
-        .map_err(|error| format!("{}: {error}", file.display()))?;
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     Ok(Arc::new(config).into())
+}
+
+fn identity(path: &Path) -> Result<CertifiedKey, String> {
+    let (chain, key) = (read(path, "certificate")?, read(path, "unencrypted private key")?.swap_remove(0));
+    let key = provider()
+        .key_provider
+        .load_private_key(key)
+        .map_err(|error| format!("{}: {error}", path.display()))?;
+    let identity = CertifiedKey::new(chain, key);
+    // rustls cannot parse the version 1 certificates that `openssl x509 -req` makes, but it can send them.
+    match identity.keys_match() {
+        Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
+            Err(format!("{}: the key is not that of the first certificate", path.display()))
+        }
+        _ => Ok(identity),
+    }
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
