@@ -15,7 +15,6 @@ use super::{Comparison, Node, Predicate};
 pub(crate) enum Subject<'a> {
     Document(&'a Document),
     Row(&'a Row),
-    Borrowed(DocumentRef<'a>),
     /// The filter was parsed without those operators.
     None,
 }
@@ -97,7 +96,6 @@ impl<'a> Matcher<'a> {
         match self.subject {
             Subject::Row(row) => test(row),
             Subject::Document(document) => test(&document.clone().into()),
-            Subject::Borrowed(document) => test(&document.to_document().into()),
             Subject::None => test(&Row::default()),
         }
     }

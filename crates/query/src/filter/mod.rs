@@ -16,7 +16,7 @@ mod traverse;
 mod tree;
 
 use pulkdb_expression::{Dependencies, Environment, Variable};
-use pulkdb_value::{Collation, Context, Document, DocumentRef, Path, Result, Row, Value, ValueRef};
+use pulkdb_value::{Collation, Context, Document, Path, Result, Row, Value};
 
 pub use self::bits::{BitTest, Bits};
 pub(crate) use self::matcher::{Matcher, Subject};
@@ -100,17 +100,6 @@ impl Filter {
     #[inline]
     pub fn matches_row(&self, row: &Row, cx: &Context) -> Result<bool> {
         self.matcher(Subject::Row(row), cx).matches(&self.root, row.document.as_ref())
-    }
-
-    /// For borrowed bytes, which are copied only if `$expr` or `$where` is reached.
-    #[inline]
-    pub fn matches_ref(&self, document: DocumentRef, cx: &Context) -> Result<bool> {
-        self.matcher(Subject::Borrowed(document), cx).matches(&self.root, document)
-    }
-
-    /// Matches a filter whose paths are all top-level fields as if each held `value`.
-    pub fn matches_value(&self, value: ValueRef, cx: &Context) -> Result<bool> {
-        self.matcher(Subject::None, cx).matches_element(&self.root, value)
     }
 
     /// The array position that `$` stands for, if the document matches through one.

@@ -98,6 +98,7 @@ impl Writer<'_> {
     fn array(self, rules: &Rules, items: ArrayRef, out: &mut ArrayBuilder) -> Result<()> {
         for item in items.iter() {
             self.cx.check()?;
+            check_nesting("$project", out.size(), ValueRef::Missing)?;
             match item {
                 ValueRef::Array(inner) => {
                     out.push_array(|out| Self { slices: false, ..self }.array(rules, inner, out))?

@@ -16,7 +16,7 @@ mod upsert;
 mod walk;
 
 use pulkdb_expression::Environment;
-use pulkdb_value::{Collation, Context, Document, Path, Result};
+use pulkdb_value::{Collation, Context, Document, Result};
 
 use self::array_filters::ArrayFilters;
 pub use self::describe::describe_difference;
@@ -71,14 +71,6 @@ impl Update {
         matches!(self.kind, Kind::Replacement(_))
     }
 
-    /// False only if an index on `path` keeps its keys, whatever the document.
-    pub fn may_change(&self, path: &Path) -> bool {
-        match &self.kind {
-            Kind::Operators(operators) => operators.root.may_change(path, 0),
-            Kind::Replacement(_) => true,
-        }
-    }
-
     /// Updates a document that `filter` matched; `None` if that does not count as a change.
     pub fn apply<'a>(
         &self,
@@ -129,7 +121,7 @@ impl Update {
         if edits.is_empty() {
             return Ok(None);
         }
-        let document = edited(original.as_ref(), &edits, walk.written + 16 * edits.len());
+        let document = edited(original.as_ref(), &edits, walk.written + 16);
         // A field that starts with `$` can be removed or changed inside, but not written.
         let writes_dollar_field = |field: &&FieldEdit| {
             field.name.as_bytes().starts_with(b"$")

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use pulkdb_value::{Path, Str};
+use pulkdb_value::Str;
 
 use super::modifier::Modifier;
 
@@ -13,7 +13,7 @@ pub(super) enum Target {
     Modify(Modifier),
     Fields(Fields),
     /// `$[]`, under the empty identifier, and each `$[identifier]`.
-    Elements(Vec<(Str, Target)>),
+    Elements(BTreeMap<String, Target>),
 }
 
 #[derive(Clone, Default)]
@@ -103,7 +103,7 @@ impl Target {
         steps.rfold(Self::Modify(modifier), |below, step| {
             let mut fields = Fields::default();
             match step {
-                Step::Elements(identifier) => return Self::Elements(vec![(identifier.into(), below)]),
+                Step::Elements(identifier) => return Self::Elements([(identifier.into(), below)].into()),
                 Step::Field(name) => _ = fields.named.insert(FieldName::new(name), Box::new(below)),
                 Step::Positional => fields.positional = Some(Box::new(below)),
             }
@@ -125,29 +125,15 @@ impl Target {
             }
             (Self::Elements(ours), Self::Elements(theirs)) => {
                 for (identifier, target) in theirs {
-                    match ours.iter_mut().find(|(known, _)| known.as_bytes() == identifier.as_bytes()) {
-                        Some((_, known)) => {
-                            known.merge(target).map_err(|at| at.under(format!("$[{identifier}]")))?
-                        }
-                        None => ours.push((identifier, target)),
+                    match ours.get_mut(&identifier) {
+                        Some(known) => known.merge(target).map_err(|at| at.under(format!("$[{identifier}]")))?,
+                        None => _ = ours.insert(identifier, target),
                     }
                 }
             }
             _ => return Err(Conflict(Vec::new())),
         }
         Ok(())
-    }
-
-    /// Whether what `path` reaches from its part `at` on can change.
-    pub fn may_change(&self, path: &Path, at: usize) -> bool {
-        let Self::Fields(fields) = self else { return true };
-        at == path.depth()
-            || fields.positional.is_some()
-            || fields.named.iter().any(|(name, below)| {
-                // A position changes, or pads, an array that the path may run through.
-                at > 0 && name.text.parse::<usize>().is_ok()
-                    || name.text.as_str() == path.part(at) && below.may_change(path, at + 1)
-            })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Walks an update's tree over a document and collects the edits.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use pulkdb_value::{
@@ -196,6 +197,7 @@ impl<'a> Walk<'a> {
         for ((name, target), found) in fields.named.iter().zip(locate(fields, document)) {
             let slot = found.map_or(otherwise, |(_, value)| Slot::Present(value));
             if let Some(edit) = self.descend(Part::Field(name.text.clone()), target, slot)? {
+                self.count_written(found.map_or(name.text.len(), |_| 0))?;
                 edits.push(FieldEdit { name: name.text.clone(), position: found.map(|(at, _)| at), edit });
                 if let (None, Some(document), true) = (found, document, self.is_in_id()) {
                     return Err(self.id_extended(&Edit::Fields(edits), ValueRef::Document(document)));
@@ -220,11 +222,7 @@ impl<'a> Walk<'a> {
         for (name, target) in &fields.named {
             let is_digits = name.text.bytes().all(|byte| byte.is_ascii_digit());
             let Some(position) = name.text.parse::<usize>().ok().filter(|_| is_digits) else {
-                // No change can come of this, but the message shows the array as edited so far.
-                let current = edit.result(array);
-                let blocked =
-                    Slot::Blocked { depth: self.path.len(), value: ValueRef::Array(current.as_ref()) };
-                self.descend(Part::Field(name.text.clone()), target, blocked)?;
+                self.name_in_array(&name.text, target, array, &edit)?;
                 continue;
             };
             let slot = items.get(position).map_or(Slot::Absent, |item| Slot::Present(item.value()));
@@ -246,12 +244,24 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// A name that is no position changes nothing in an array, but some operators fail on it.
+    fn name_in_array(&mut self, name: &Str, target: &Target, array: ArrayRef, so_far: &ArrayEdit) -> Result<()> {
+        let depth = self.path.len();
+        let mut visit = |array: ArrayRef| {
+            self.path.truncate(depth);
+            self.descend(Part::Field(name.clone()), target, Slot::Blocked { depth, value: ValueRef::Array(array) })
+        };
+        // The message shows the array with the edits so far.
+        visit(array).map(drop).map_err(|fault| visit(so_far.result(array).as_ref()).err().unwrap_or(fault))
+    }
+
     /// Applies `$[]` and `$[identifier]` to each element that their filters select.
-    fn filtered(&mut self, targets: &[(Str, Target)], array: ArrayRef) -> Result<Option<Edit>> {
+    fn filtered(&mut self, targets: &BTreeMap<String, Target>, array: ArrayRef) -> Result<Option<Edit>> {
         let mut elements = Vec::new();
         for (position, item) in array.iter().enumerate() {
             let mut selected: Option<Cow<Target>> = None;
             for (identifier, target) in targets {
+                self.cx.check()?;
                 if !self.array_filters.selects(identifier, item, self.collation, self.cx)? {
                     continue;
                 }
