@@ -126,7 +126,9 @@ impl Target {
             (Self::Elements(ours), Self::Elements(theirs)) => {
                 for (identifier, target) in theirs {
                     match ours.get_mut(&identifier) {
-                        Some(known) => known.merge(target).map_err(|at| at.under(format!("$[{identifier}]")))?,
+                        Some(known) => {
+                            known.merge(target).map_err(|at| at.under(format!("$[{identifier}]")))?
+                        }
                         None => _ = ours.insert(identifier, target),
                     }
                 }

@@ -245,11 +245,21 @@ impl<'a> Walk<'a> {
     }
 
     /// A name that is no position changes nothing in an array, but some operators fail on it.
-    fn name_in_array(&mut self, name: &Str, target: &Target, array: ArrayRef, so_far: &ArrayEdit) -> Result<()> {
+    fn name_in_array(
+        &mut self,
+        name: &Str,
+        target: &Target,
+        array: ArrayRef,
+        so_far: &ArrayEdit,
+    ) -> Result<()> {
         let depth = self.path.len();
         let mut visit = |array: ArrayRef| {
             self.path.truncate(depth);
-            self.descend(Part::Field(name.clone()), target, Slot::Blocked { depth, value: ValueRef::Array(array) })
+            self.descend(
+                Part::Field(name.clone()),
+                target,
+                Slot::Blocked { depth, value: ValueRef::Array(array) },
+            )
         };
         // The message shows the array with the edits so far.
         visit(array).map(drop).map_err(|fault| visit(so_far.result(array).as_ref()).err().unwrap_or(fault))
