@@ -204,6 +204,7 @@ impl Txn {
 
     fn discard(&mut self, collection: &Collection) {
         self.forget(&collection.namespace);
+        self.engine.usage.forget(collection.spaces());
         collection.spaces().for_each(|space| self.store.drop_space(space));
     }
 
@@ -228,6 +229,7 @@ impl Txn {
         let mut changed = collection.clone();
         changed.indexes.retain(|other| other.space != index.space);
         self.store.drop_space(index.space);
+        self.engine.usage.forget([index.space].into_iter());
         if index.ready {
             self.announce_index(EventKind::DropIndexes, collection, index);
         }

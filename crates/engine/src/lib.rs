@@ -69,6 +69,7 @@ pub struct Engine {
     /// Shared by the index builds that this server is running.
     builds: parking_lot::RwLock<()>,
     pub cursors: Cursors,
+    pub usage: plan::Usage,
     /// `notablescan`: a filter that no index serves is an error.
     pub forbids_scans: AtomicBool,
 }
@@ -83,6 +84,7 @@ impl Engine {
             clock_offset: AtomicI64::new(0),
             builds: Default::default(),
             cursors: Cursors::default(),
+            usage: plan::Usage::default(),
             forbids_scans: AtomicBool::new(false),
             store,
         })

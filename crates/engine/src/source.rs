@@ -69,7 +69,10 @@ impl Source for Txn {
                 && index.partial.is_none()
                 && index.collation.as_ref() == collation
         });
-        let Some(keeps_order) = usable.map(|index| index.fields.len() == 1).max() else { return Ok(None) };
+        let Some(keeps_order) = usable.map(|index| index.fields.len() == 1).max() else {
+            self.engine.usage.note_join(&collection, path);
+            return Ok(None);
+        };
         let totals = self.collection_totals(&collection)?;
         Ok(Some(JoinIndex { documents: totals.entries as u64, bytes: totals.bytes as u64, keeps_order }))
     }

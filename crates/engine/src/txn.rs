@@ -1,22 +1,24 @@
 //! One consistent view of the data, with its private changes.
 
 use std::any::Any;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use pulkdb_pipeline::Run;
 use pulkdb_storage::{self as storage, Direction, KeyRange, Position, Snapshot, Space, Totals};
 use pulkdb_value::{Code, Error, Result, error};
 
-use crate::Engine;
 use crate::locks::Owner;
+use crate::{Engine, Index};
 
 /// What one operation has examined, for `explain`, the slow log and the profiler.
 #[derive(Default)]
 pub struct Examined {
     keys: AtomicU64,
     documents: AtomicU64,
+    /// The index that the first plan read, or `None` for a collection scan.
+    plan: OnceLock<Option<Arc<Index>>>,
 }
 
 impl Examined {
@@ -26,6 +28,14 @@ impl Examined {
 
     pub fn documents(&self) -> u64 {
         self.documents.load(Relaxed)
+    }
+
+    pub fn plan_summary(&self) -> Option<String> {
+        Some(self.plan.get()?.as_ref().map_or("COLLSCAN".into(), |index| format!("IXSCAN {}", index.pattern)))
+    }
+
+    pub(crate) fn note_plan(&self, index: Option<&Arc<Index>>) {
+        self.plan.get_or_init(|| index.cloned());
     }
 
     pub(crate) fn add(&self, keys: u64, documents: u64) {

@@ -110,6 +110,10 @@ impl Clients {
         self.open.lock().remove(&client.id);
     }
 
+    pub fn created(&self) -> u64 {
+        self.created.load(Ordering::Relaxed)
+    }
+
     pub fn all(&self) -> Vec<Arc<Client>> {
         self.open.lock().values().cloned().collect()
     }

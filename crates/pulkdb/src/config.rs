@@ -17,6 +17,8 @@ pub struct Config {
     /// Also listen on `mongodb-PORT.sock` in this directory.
     pub socket_directory: Option<PathBuf>,
     pub max_connections: usize,
+    /// Where Prometheus can read `/metrics`, on the first address that the server listens on.
+    pub metrics_port: Option<u16>,
     pub compressors: Vec<Compressor>,
     pub tls: Option<Tls>,
     /// Be the only member of this replica set, instead of answering as a router does.
@@ -84,6 +86,7 @@ impl Config {
             bind: vec!["127.0.0.1".into()],
             socket_directory: None,
             max_connections: 1_000_000,
+            metrics_port: None,
             compressors: vec![Compressor::Snappy, Compressor::Zstd, Compressor::Zlib],
             tls: None,
             replica_set: None,

@@ -24,6 +24,22 @@ pub fn kernel() -> Kernel {
     Kernel { name: text(&names.sysname), release: text(&names.release), host_name: text(&names.nodename) }
 }
 
+/// What this process has taken of the machine.
+pub struct Process {
+    pub resident: u64,
+    pub mapped: u64,
+    pub page_faults: i64,
+}
+
+/// Zeros where there is no `/proc`.
+pub fn process() -> Process {
+    let status = fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    // Fields are counted from the one after the name, which may hold spaces.
+    let field = |at| status.rsplit(") ").next()?.split(' ').nth(at)?.parse::<u64>().ok();
+    let [page_faults, mapped, pages] = [9, 20, 21].map(|at| field(at).unwrap_or(0));
+    Process { resident: pages * page_size(), mapped, page_faults: page_faults as i64 }
+}
+
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

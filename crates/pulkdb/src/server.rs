@@ -11,6 +11,7 @@ use tokio::runtime::Runtime;
 use tracing::{info, warn};
 
 use crate::config::{Config, Storage};
+use crate::monitoring::prometheus;
 use crate::net::{self, Sockets};
 use crate::parameters::Parameters;
 use crate::state::State;
@@ -133,6 +134,13 @@ impl OpenedServer {
             warn!(target: "control", "{warning}");
         }
         sockets.serve(&state, &handle)?;
+        if let Some(port) = state.config.metrics_port {
+            prometheus::start(&state, port, &handle).map_err(|error| {
+                StartError::Listen(format!(
+                    "cannot serve metrics on port {port}: {error}; pick another --metricsPort"
+                ))
+            })?;
+        }
         handle.spawn(crate::housekeeping::run(state.clone()));
         // Test harnesses wait for this phrase, and count the lines that have it.
         let ssl = if state.config.tls.is_some() { "on" } else { "off" };

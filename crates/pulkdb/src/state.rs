@@ -12,6 +12,8 @@ use pulkdb_value::{Context, Document, Result};
 use crate::client::Clients;
 use crate::config::Config;
 use crate::fail_points::FailPoints;
+use crate::monitoring::counters::Counters;
+use crate::monitoring::profiler::Profiler;
 use crate::parameters::{Parameter, Parameters};
 use crate::server::Stopper;
 use crate::sessions::Sessions;
@@ -27,6 +29,8 @@ pub struct State {
     pub engine: Arc<Engine>,
     pub clients: Clients,
     pub sessions: Sessions,
+    pub counters: Counters,
+    pub profiler: Profiler,
     pub fail_points: FailPoints,
     pub topology: Topology,
     /// The first address listened on. `None` if there are only Unix sockets.
@@ -49,6 +53,8 @@ impl State {
             topology: Topology::new(config.replica_set.clone()),
             clients: Clients::default(),
             sessions: Sessions::default(),
+            counters: Counters::default(),
+            profiler: Profiler::new(config.slow_threshold),
             fail_points: FailPoints::default(),
             engine: Engine::new(store.clone()),
             started: Instant::now(),

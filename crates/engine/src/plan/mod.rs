@@ -8,6 +8,7 @@ mod implication;
 mod index_plan;
 mod intervals;
 mod search;
+mod usage;
 mod wildcard;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use hint::natural;
 pub(crate) use index_plan::{IndexPlan, KeySpan};
 pub(crate) use intervals::{Interval, Intervals};
 pub(crate) use search::{NearPlan, TextPlan, check_text_target};
+pub use usage::Usage;
 
 use crate::{Collection, Index, Txn};
 

@@ -25,6 +25,7 @@ use crate::{Collection, Plan, Txn};
 impl Plan<'_> {
     /// Starts reading. `txn` is the view that the plan was made in.
     pub fn open(self, txn: &Txn) -> Box<dyn Cursor> {
+        self.note_use(txn);
         let (query, Some(collection)) = (&self.query, self.collection) else {
             return Box::new(IdLookup(None));
         };

@@ -166,6 +166,8 @@ fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String>
     }
     let files =
         process::raise_file_limit().map_err(|error| format!("cannot read the open file limit: {error}"))?;
+    let metrics_port = settings.integer("net.metricsPort").map(u16::try_from).transpose();
+    config.metrics_port = metrics_port.map_err(|_| "--metricsPort must be at most 65535")?;
     let most = settings.integer("net.maxIncomingConnections").unwrap_or(u64::MAX);
     config.max_connections = most.min(files - RESERVED_FILES.min(files / 2)) as usize;
     if let Some(names) = settings.list("net.compression.compressors") {

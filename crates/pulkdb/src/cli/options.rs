@@ -93,6 +93,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting::new(&["ipv6"], "net.ipv6", Bool, Used("Add IPv6 to the default address or to --bind_ip_all")),
     Setting::new(&["unixSocketPrefix"], "net.unixDomainSocket.pathPrefix", Text, Used("Also listen on mongodb-PORT.sock in this directory")),
     Setting::new(&["nounixsocket"], "net.unixDomainSocket.enabled", Bool, Used("Cancel --unixSocketPrefix")).implies("false"),
+    Setting::new(&["metricsPort"], "net.metricsPort", COUNT, Used("Serve Prometheus metrics at /metrics on this port, without authentication")),
     Setting::new(&["maxConns"], "net.maxIncomingConnections", COUNT, Used("Most connections at one time [default: as many as open files allow]")),
     Setting::new(&["networkMessageCompressors"], "net.compression.compressors", Text, Used("Compressors to offer, or 'disabled' [default: snappy,zstd,zlib]")),
 

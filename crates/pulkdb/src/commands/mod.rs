@@ -53,6 +53,8 @@ static FAMILIES: &[&[Command]] = &[
     replica_set::COMMANDS,
     sessions::COMMANDS,
     storage::COMMANDS,
+    crate::monitoring::profiler::COMMANDS,
+    crate::monitoring::status::COMMANDS,
     crate::stages::operations::COMMANDS,
     write::COMMANDS,
 ];

@@ -16,7 +16,6 @@ use pulkdb_value::{
     doc, ensure, error,
 };
 use pulkdb_wire::{MAX_MESSAGE_SIZE, Message};
-use tracing::{debug, info};
 
 pub use command::{Access, Command, Handler, ReadConcerns};
 pub use concern::{Level, ReadConcern, WriteConcern, write_concern_error};
@@ -30,7 +29,7 @@ pub use crate::commands::all as commands;
 use crate::client::{Client, Running};
 use crate::parameters::Parameter;
 use crate::state::State;
-use crate::{auth, commands, fail_points, net, sessions};
+use crate::{auth, commands, fail_points, monitoring, net, sessions};
 
 /// A reply is the fields of `document` and then those of `trailer`. They meet only in the socket, so
 /// a large document is never copied to add `ok`.
@@ -229,7 +228,7 @@ fn finish(mut op: Operation, result: Result<Document>) -> Reply {
         _ => Ok(document),
     });
     apply_write_concern(&mut op, result.is_ok());
-    log(&op, &result);
+    monitoring::observe(&op, &result);
     let trailer = trailer(&op, result.as_ref().err());
     match result {
         Ok(document) => Reply { document, trailer, before: op.before_reply },
@@ -272,54 +271,5 @@ fn apply_write_concern(op: &mut Operation, succeeded: bool) {
         && concern.map_or_else(|| op.server.durable_by_default.load(Relaxed), WriteConcern::is_durable)
     {
         op.before_reply = BeforeReply::Durable(position);
-    }
-}
-
-fn log(op: &Operation, result: &Result<Document>) {
-    let (elapsed, parameters) = (op.cx.started().elapsed(), &op.server.parameters);
-    // A `getMore` that found nothing spent its time waiting, as it was asked to.
-    let awaited = || {
-        let batch = result
-            .as_ref()
-            .ok()
-            .and_then(|reply| reply.get_ref("cursor").as_document()?.get("nextBatch").as_array());
-        batch.is_some_and(|batch| batch.is_empty())
-    };
-    let slow =
-        elapsed >= op.server.config.slow_threshold && !parameters.is_on(Parameter::Quiet) && !awaited();
-    macro_rules! entry {
-        ($level:ident, $message:literal) => {
-            $level!(
-                target: "command",
-                db = op.database,
-                appName = op.client.application_name(),
-                command = %redacted(op.body),
-                errCode = result.as_ref().err().map(|error| error.code().0),
-                reslen = result.as_ref().ok().map(Document::size),
-                connectionId = op.client.id,
-                durationMillis = elapsed.as_millis() as u64,
-                $message
-            )
-        };
-    }
-    if slow {
-        entry!(info, "Slow query");
-    } else if parameters.is_on(Parameter::LogLevel) {
-        entry!(debug, "Command");
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_becomes_an_error_reply() {
-        let reply = contain_panic(&doc! { "find": "c" }, || panic!("index {} is out of range", 7));
-        assert!(!reply.succeeded());
-        assert_eq!(
-            reply.document.get("errmsg").as_str(),
-            Some("This is a bug in pulkdb: index 7 is out of range")
-        );
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
+use bytes::Buf;
 use pulkdb_value::{Code, error};
 use pulkdb_wire::{Compressor, Envelope, Format, Incoming, Legacy, MAX_MESSAGE_SIZE, Message, Packet};
 use tokio::sync::oneshot;
@@ -83,6 +84,7 @@ impl Connection {
         if !packet.compressor.is_none_or(enabled) {
             return Err(io::Error::other("the message uses a compressor that is not enabled"));
         }
+        self.state.counters.bytes_in.add(packet.size());
         if packet.size() >= LARGE_MESSAGE {
             step_aside();
         }
@@ -115,6 +117,7 @@ impl Connection {
             };
             let frame = envelope.frame(&reply.document, &reply.trailer);
             drop(reply);
+            self.state.counters.bytes_out.add(frame.pieces().remaining());
             stream.write(&frame).await?;
             let Some(next) = next else { return Ok(()) };
             (message, envelope.response_to) = (Ok(next), envelope.request_id);

@@ -81,6 +81,7 @@ impl Progress {
         let txn = op.access.begin_transaction(doc! { "txnNumber": number, "lsid": key.to_document() })?;
         let open = Open { started: op.cx.started(), engine: op.server.engine.clone(), cursors: Vec::new() };
         self.phase = Phase::Open(txn, Box::new(open));
+        op.server.counters.transactions_started.add(1);
         Ok(())
     }
 
@@ -268,6 +269,7 @@ pub fn finish(op: &mut Operation, commit: bool) -> Result<()> {
     let (txn, _open) = progress.take(op, key, number)?;
     if commit {
         op.access.commit_transaction(txn, key.attempt(number)).map_err(conflict_in_transaction)?;
+        op.server.counters.transactions_committed.add(1);
         progress.phase = Phase::Committed(op.access.committed());
     }
     Ok(())

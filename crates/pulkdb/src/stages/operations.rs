@@ -13,6 +13,7 @@ use super::Host;
 use crate::auth::{Action, Resource};
 use crate::client::{Client, Running};
 use crate::dispatch::{Command, Operation, is_generic, redacted};
+use crate::monitoring;
 use crate::sessions::{self, Owner};
 use crate::state::State;
 
@@ -200,21 +201,14 @@ fn describe(mut entry: DocumentBuilder, client: &Client, running: Option<Running
     let Some(Running { id, body, started, session, transaction_started }) = running else {
         return entry.finish();
     };
-    let (name, subject) = body.first().unwrap_or_default();
-    let (kind, collection) = match name {
-        "find" => ("query", subject),
-        "getMore" => ("getmore", body.get("collection")),
-        "insert" | "update" => (name, subject),
-        "delete" => ("remove", subject),
-        _ => ("command", subject),
-    };
+    let (kind, collection) = monitoring::classify(&body);
     let database = body.get_ref("$db").as_str().unwrap_or_default();
     entry.push("opid", id).push("lsid", session.map(|key| key.to_document()));
     entry.push("transaction", transaction_started.map(|at| transaction(body.get("txnNumber"), at.elapsed())));
     entry
         .push("secs_running", started.elapsed().as_secs() as i64)
         .push("microsecs_running", started.elapsed().as_micros() as i64);
-    entry.push("op", kind).push("ns", format!("{database}.{}", collection.as_str().unwrap_or("$cmd")));
+    entry.push("op", kind).push("ns", format!("{database}.{}", collection.unwrap_or("$cmd")));
     entry.push("command", redacted(&body));
     entry.finish()
 }

@@ -4,6 +4,7 @@ mod accounts;
 mod durability;
 mod fixtures;
 mod lifecycle;
+mod monitoring;
 mod planner;
 mod search;
 mod support;
