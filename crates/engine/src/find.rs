@@ -99,7 +99,12 @@ impl<'a> Find<'a> {
                 let total = txn.collection_totals(&collection)?.entries as u64;
                 Ok(total.min(self.rows_read().unwrap_or(u64::MAX)).saturating_sub(self.skip))
             }
-            None => count_rows(&mut *rows, Run { cx, source: txn }),
+            None => count_rows(&mut *rows, Run { cx, source: txn }).map_err(|fault| {
+                fault.context(format_args!(
+                    "Executor error during count command on namespace: {}",
+                    self.namespace
+                ))
+            }),
         }
     }
 

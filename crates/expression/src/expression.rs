@@ -123,11 +123,6 @@ impl Expression {
         if let Node::Field(path) = self.node() { Some(path) } else { None }
     }
 
-    /// Whether this is `$$ROOT`, or a `$$CURRENT` that means it.
-    pub fn is_root(&self) -> bool {
-        matches!(self.node(), Node::Root)
-    }
-
     /// An operator's name and operands. Named operands come in the order of the operator's table row.
     pub fn as_call(&self) -> Option<(&'static str, &[Expression])> {
         if let Node::Call(call) = self.node() { Some((call.operator.name, &call.operands)) } else { None }

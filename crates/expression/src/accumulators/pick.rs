@@ -14,8 +14,8 @@ use crate::operators::coerce_to_long;
 use crate::{Environment, Expression};
 
 pub(super) static ACCUMULATORS: &[Kind] = &[
-    Kind::unary("$first", start::<First>),
-    Kind::unary("$last", start::<Last>),
+    Kind::unary("$first", start::<End<false>>),
+    Kind::unary("$last", start::<End<true>>),
     Kind::unary("$min", |spec, _, _| Ok(Box::new(Extreme::<false>::new(spec.collation(), spec.slot_based)))),
     Kind::unary("$max", |spec, _, _| Ok(Box::new(Extreme::<true>::new(spec.collation(), spec.slot_based)))),
     Kind::new("$firstN", parse_by_place, |spec, n, _| Ok(Box::new(FirstN::new(spec.n(&n)?)))),
@@ -64,13 +64,13 @@ pub(super) fn check_kept_size(name: &str, used: usize) -> Result<()> {
     Ok(())
 }
 
-/// Missing until a row comes; a row without the value gives null.
+/// `$first` and `$last`. Missing until a row comes; a row without the value gives null.
 #[derive(Default)]
-struct First(Value);
+struct End<const LAST: bool>(Value);
 
-impl Accumulator for First {
+impl<const LAST: bool> Accumulator for End<LAST> {
     fn add(&mut self, input: ValueRef, _: &Context) -> Result<()> {
-        if self.0.is_missing() {
+        if LAST || self.0.is_missing() {
             self.0 = input.to_value().or_null();
         }
         Ok(())
@@ -78,31 +78,9 @@ impl Accumulator for First {
 
     fn add_row(&mut self, spec: &AccumulatorSpec, row: &Row, cx: &Context) -> Result<()> {
         // The slot-based engine evaluates later rows too, and so meets their errors.
-        if self.0.is_missing() || (spec.slot_based && spec.expression().as_field_path().is_none()) {
+        if LAST || self.0.is_missing() || (spec.slot_based && spec.expression().as_field_path().is_none()) {
             self.add(spec.expression().evaluate_ref(row, cx, &mut Value::Missing)?, cx)?;
         }
-        Ok(())
-    }
-
-    fn merge(&mut self, partial: ValueRef, cx: &Context) -> Result<()> {
-        if partial.is_missing() { Ok(()) } else { self.add(partial, cx) }
-    }
-
-    fn size(&self) -> usize {
-        size_of::<Self>() + self.0.size()
-    }
-
-    fn finish(&self, _: &Context) -> Result<Value> {
-        Ok(self.0.clone())
-    }
-}
-
-#[derive(Default)]
-struct Last(Value);
-
-impl Accumulator for Last {
-    fn add(&mut self, input: ValueRef, _: &Context) -> Result<()> {
-        self.0 = input.to_value().or_null();
         Ok(())
     }
 

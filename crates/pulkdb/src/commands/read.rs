@@ -187,6 +187,9 @@ fn distinct(op: &mut Operation) -> Result<Document> {
         });
         ensure!(size <= MAX_DOCUMENT_SIZE, 17217, "distinct too big, 16mb cap");
         Ok(())
+    })
+    .map_err(|fault| {
+        fault.context(format_args!("Executor error during distinct command on namespace: {namespace}"))
     })?;
     let time = op.access.snapshot.as_ref().map(|snapshot| Value::Timestamp(snapshot.position().0));
     Ok(doc! { "values": values.values().collect::<Array>(), "atClusterTime": time })
