@@ -8,7 +8,7 @@ use crate::{Environment, Expression};
 pub(super) static ACCUMULATORS: &[Kind] = &[
     Kind::unary("$sum", start::<Sum>),
     Kind::new("$count", parse_count, start::<Sum>),
-    Kind::unary("$avg", start::<Avg>),
+    Kind::unary("$avg", |spec, _, _| Ok(Box::new(Avg { slot_based: spec.slot_based, ..Avg::default() }))),
     Kind::unary("$stdDevPop", start::<StdDev<false>>),
     Kind::unary("$stdDevSamp", start::<StdDev<true>>),
 ];
@@ -176,13 +176,16 @@ impl Accumulator for Sum {
 pub(super) struct Avg {
     sum: Sum,
     count: i64,
+    slot_based: bool,
 }
 
 impl Accumulator for Avg {
     #[inline]
     fn add(&mut self, input: ValueRef, _: &Context) -> Result<()> {
-        // mongod averages in doubles, which shows once a long is too large for one.
-        if matches!(input, ValueRef::Long(n) if n.unsigned_abs() >> f64::MANTISSA_DIGITS != 0) {
+        // mongod's classic engine averages in doubles, which shows once a long is too large for one.
+        if !self.slot_based
+            && matches!(input, ValueRef::Long(n) if n.unsigned_abs() >> f64::MANTISSA_DIGITS != 0)
+        {
             self.sum.doubles();
         }
         self.count += i64::from(self.sum.push(input));
