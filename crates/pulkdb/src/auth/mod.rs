@@ -56,7 +56,11 @@ pub fn authorize(op: &mut Operation) -> Result<()> {
     };
     op.rights = Some(rights);
     *op.client.login.needs.lock() = Privileges::default();
+    check_row(op)?;
+    op.require_view_sources()
+}
 
+fn check_row(op: &Operation) -> Result<()> {
     let subject = op.subject();
     let (actions, resource) = match op.command.access {
         Access::Denied => return Err(op.unauthorized()),
@@ -71,7 +75,6 @@ pub fn authorize(op: &mut Operation) -> Result<()> {
         },
     };
     actions.iter().try_for_each(|action| op.require(*action, resource))?;
-    op.require_view_sources(resource)?;
     op.require_bypass(resource)
 }
 

@@ -67,10 +67,12 @@ impl Operation<'_> {
     }
 
     /// A view is read with `find` on the view alone, so defining one must not show its author anything new.
-    pub(super) fn require_view_sources(&self, view: Resource) -> Result<()> {
+    pub(super) fn require_view_sources(&self) -> Result<()> {
+        if !matches!(self.command.name, "create" | "collMod") {
+            return Ok(());
+        }
         let (source, stages) = (self.body.get("viewOn"), self.body.get("pipeline"));
-        if !matches!(self.command.name, "create" | "collMod") || (source.is_nullish() && stages.is_nullish())
-        {
+        if source.is_nullish() && stages.is_nullish() {
             return Ok(());
         }
         ensure!(
@@ -80,7 +82,7 @@ impl Operation<'_> {
         );
         // The command itself refuses a source that is not a name.
         let Value::String(source) = source else { return Ok(()) };
-        if !self.may(Action::Find, view) {
+        if !self.may(Action::Find, &self.namespace()?) {
             return Ok(());
         }
         let context = ParseContext::new(

@@ -123,11 +123,13 @@ const WRITES: &[&str] = &[
     "{bulkWrite: 1, ops: [{insert: 0, document: {}}], nsInfo: [{ns: 'shop.orders'}]}",
     "{bulkWrite: 1, ops: [{update: 0, filter: {}, updateMods: {n: 1}}], nsInfo: [{ns: 'shop.orders'}]}",
     "{bulkWrite: 1, ops: [{delete: 0, filter: {}}], nsInfo: [{ns: 'shop.orders'}]}",
+    "{cloneCollectionAsCapped: 'orders', toCollection: 'copy', size: 1000}",
     "{findAndModify: 'orders', remove: true}",
     "{findAndModify: 'orders', update: {n: 1}}",
     "{grantPrivilegesToRole: 'clerk', privileges: [{resource: {db: 'shop', collection: ''}, actions: ['insert']}]}",
     "{grantRolesToRole: 'clerk', roles: ['dbOwner']}",
     "{grantRolesToUser: 'reader', roles: ['dbOwner']}",
+    "{renameCollection: 'shop.orders', to: 'shop.copy'}",
     "{revokePrivilegesFromRole: 'clerk', privileges: [{resource: {db: 'shop', collection: ''}, actions: ['find']}]}",
     "{revokeRolesFromRole: 'clerk', roles: ['read']}",
     "{revokeRolesFromUser: 'reader', roles: ['read']}",
@@ -300,7 +302,7 @@ fn a_view_shows_its_author_nothing_new() {
     let (server, mut root) = shop();
     let on =
         |name, actions| format!("{{resource: {{db: 'shop', collection: '{name}'}}, actions: [{actions}]}}");
-    let privileges = [on("orders", "'find'"), on("view", "'find', 'createCollection'")].join(", ");
+    let privileges = [on("orders", "'find'"), on("view", "'find', 'createCollection', 'collMod'")].join(", ");
     root.ok("shop", &format!("{{createRole: 'analyst', roles: [], privileges: [{privileges}]}}"));
     add_user(&mut root, "shop", "analyst", "roles: ['analyst']");
     let mut analyst = user(&server, "analyst");
@@ -311,6 +313,13 @@ fn a_view_shows_its_author_nothing_new() {
             "{definition}"
         );
     }
+    analyst.ok("shop", "{create: 'view', viewOn: 'orders'}");
+    assert_eq!(analyst.code("shop", "{collMod: 'view', viewOn: 'secrets', pipeline: []}"), UNAUTHORIZED);
+    assert_eq!(analyst.code("shop", "{collMod: 'view', pipeline: [{$unionWith: 'secrets'}]}"), 72);
+    // Reading takes no privilege on the source.
+    root.ok("shop", "{collMod: 'view', viewOn: 'secrets', pipeline: []}");
+    assert_eq!(batch_of(&analyst.ok("shop", "{find: 'view'}")).len(), 1);
+    assert_eq!(batch_of(&analyst.ok("shop", "{aggregate: 'view', pipeline: [], cursor: {}}")).len(), 1);
 }
 
 #[test]
