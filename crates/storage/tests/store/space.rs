@@ -75,7 +75,7 @@ fn the_sweep_of_a_dropped_space_resumes_after_a_restart() {
     write(&*subject.store, |txn| txn.drop_space(1));
     subject.store.checkpoint().unwrap();
     let garbage = subject.store.statistics().garbage_pages;
-    assert!(garbage > 500);
+    assert!(garbage > 300);
     subject.restart();
     eventually("the sweep ends", || subject.store.statistics().swept_pages == garbage);
 }

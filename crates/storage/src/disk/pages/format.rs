@@ -5,6 +5,8 @@ use crate::tree::{Leaf, Value, shared_prefix};
 
 /// LZ4 cannot shrink anything by more than this factor.
 const MAX_RATIO: u64 = 255;
+/// More than the shared prefixes of short keys can add up to in a page. Long keys come two to a page.
+const MAX_PREFIX_BYTES: u64 = 1 << 20;
 
 pub(crate) fn encode(page: &Leaf, id: u64) -> Vec<u8> {
     // The lengths are kept together, because they repeat and so compress to almost nothing.
@@ -48,8 +50,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Leaf> {
     let plain = lz4_flex::block::decompress(compressed, plain_len as usize).ok()?;
     let (contents, lengths) = plain.split_at(plain.len().checked_sub(usize::try_from(lengths_len).ok()?)?);
     let (mut contents, mut lengths) = (Reader(contents), Reader(lengths));
-    // Only keys shorter than a page share one, which bounds what their prefixes can expand to.
-    if packed_bytes > plain_len + 4 * super::PAGE_BYTES as u64 + contents.0.len() as u64 * 2 {
+    if packed_bytes > 3 * plain_len + MAX_PREFIX_BYTES {
         return None;
     }
     let mut page = Leaf::with_capacity(count as usize, packed_bytes as usize);

@@ -24,8 +24,9 @@ pub(super) use cache::Access;
 use cache::Cache;
 use chunks::{CHUNK_BYTES, Chunks};
 
-/// The size that pages are filled to, before compression.
-const PAGE_BYTES: usize = 8 << 10;
+/// The size that pages are filled to, before compression. Larger ones compress better, and cost more to
+/// read on a miss.
+const PAGE_BYTES: usize = 12 << 10;
 
 /// Where a page is, and how far above the leaves.
 #[derive(Clone, Copy, Debug, PartialEq)]
