@@ -12,6 +12,8 @@ use crate::Engine;
 use crate::txn::storage_error;
 
 const MAX_KEPT: usize = 1000;
+/// Bounds the memory that kept snapshots hold on to. See [`Snapshot::generation`].
+const MAX_GENERATIONS: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct History(Mutex<BTreeMap<Position, Kept>>);
@@ -44,6 +46,11 @@ impl Engine {
             kept.pop_first();
         }
         kept.insert(time, (latest.clone(), Instant::now()));
+        let mut generations = Vec::from_iter(kept.values().map(|(snapshot, _)| snapshot.generation()));
+        generations.dedup();
+        if generations.len() > MAX_GENERATIONS {
+            kept.retain(|_, (snapshot, _)| snapshot.generation() != generations[0]);
+        }
         Ok(latest)
     }
 

@@ -132,6 +132,12 @@ pub trait Snapshot: Any + Send + Sync {
     fn scan(&self, space: Space, range: KeyRange, direction: Direction, visit: &mut Visit) -> Result<()>;
 
     fn totals(&self, space: Space) -> Result<Totals>;
+
+    /// Rises with each checkpoint. Snapshots of one generation share nearly all their memory, while each
+    /// older generation that is kept holds on to the writes that were awaiting its checkpoint.
+    fn generation(&self) -> u64 {
+        0
+    }
 }
 
 pub trait Store: Send + Sync {

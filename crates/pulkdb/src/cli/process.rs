@@ -111,6 +111,8 @@ pub fn on_signal(mut handle: impl FnMut(Signal) + Send + 'static) -> io::Result<
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1] {
             libc::sigaddset(signals.as_mut_ptr(), signal);
         }
+        // A write past the limit on file sizes then fails, where it would have ended the process.
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), std::ptr::null_mut());
         signals.assume_init()
     };

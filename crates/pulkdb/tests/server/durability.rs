@@ -10,7 +10,7 @@ use std::{fs, thread};
 use fastrand::Rng;
 use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, Result, ServerProcess, parse};
-use pulkdb_value::{Document, Value, array, doc};
+use pulkdb_value::{Code, Document, Value, array, doc};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_pulkdb");
 const DB: &str = "test";
@@ -163,6 +163,56 @@ fn acknowledged_writes_survive_kills() -> Result<()> {
     assert!(held.iter().all(|&steps| steps > 0) && server.stop()?.success());
     let (status, output) = check(&server.data_directory())?;
     assert_eq!(status, Some(0), "{output}");
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn writes_fail_without_room_and_resume_with_it() -> Result<()> {
+    let mut server = ServerProcess::start(PROGRAM, &[])?;
+    let limit_files = |bytes| {
+        let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: `limit` is readable for the length of the call, and the process is this test's child.
+        assert_eq!(
+            unsafe { libc::prlimit(server.pid() as i32, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) },
+            0
+        );
+    };
+    let client = &mut server.connect()?;
+    limit_files(200_000);
+    let (steps, error) =
+        (0..1000).find_map(|n| Some((n, journaled(client, n).err()?))).ok_or("no write failed")?;
+    assert_eq!(error.downcast::<pulkdb_value::Error>()?.code(), Code::OutOfDiskSpace);
+    assert_eq!(steps_held(client, "journaled")?, steps);
+
+    limit_files(libc::RLIM_INFINITY);
+    journaled(client, steps)?;
+    server.restart()?;
+    assert_eq!(steps_held(&mut server.connect()?, "journaled")?, steps + 1);
+    Ok(())
+}
+
+#[test]
+fn kept_snapshots_span_only_a_few_checkpoints() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let server = Server::start(Config::in_directory(directory.path()))?;
+    let client = &mut Client::connect(server.port())?;
+    let read = |time: Value| doc! { "find": "upserts", "readConcern": doc! { "level": "snapshot", "atClusterTime": time } };
+    let mut times = Vec::new();
+    for n in 0..4 {
+        upsert(client, n)?;
+        times.push(
+            client
+                .run(DB, &read(Value::Missing))?
+                .get("cursor")
+                .into_document()
+                .unwrap()
+                .get("atClusterTime"),
+        );
+        client.run(DB, &doc! { "compact": "upserts" })?;
+    }
+    assert_eq!(client.query(DB, &read(times[1].clone()))?.len(), 2);
+    assert_eq!(client.reply(DB, &read(times[0].clone()))?.get("codeName").as_str(), Some("SnapshotTooOld"));
     Ok(())
 }
 

@@ -151,7 +151,8 @@ impl Checkpointer {
     }
 
     fn install(&mut self, disk: &Disk, mut manifest: Manifest, pages: Arc<Pages>) {
-        self.generation = Generation::new(pages, self.generation.schedule.clone());
+        let number = self.generation.number + 1;
+        self.generation = Arc::new(Generation { number, pages, schedule: disk.schedule.clone() });
         disk.head.rearrange(|state| {
             for (&space, stored) in &manifest.spaces {
                 state.thaw(space, stored.created, stored.root);

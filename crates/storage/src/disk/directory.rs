@@ -23,7 +23,9 @@ impl<T> Doing<T> for io::Result<T> {
         self.map_err(|error| {
             let text = format!("cannot {verb} {}: {error}", path.display());
             match error.kind() {
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Error::DiskFull(text),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                    Error::DiskFull(text)
+                }
                 _ => Error::Io(text),
             }
         })

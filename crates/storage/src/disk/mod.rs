@@ -55,14 +55,9 @@ pub fn open(path: &Path, options: Options) -> Result<Arc<dyn Store>> {
 
 /// The pages as of one checkpoint. Those that the next one replaces are kept while this lives.
 pub(crate) struct Generation {
+    pub number: u64,
     pub pages: Arc<Pages>,
     pub schedule: Arc<Schedule>,
-}
-
-impl Generation {
-    fn new(pages: Arc<Pages>, schedule: Arc<Schedule>) -> Arc<Self> {
-        Arc::new(Self { pages, schedule })
-    }
 }
 
 /// The owner of a [`Disk`], which closes it when dropped.
@@ -87,7 +82,6 @@ struct Disk {
     budget: Budget,
     /// The length of the pages that the last checkpoint uses.
     stored_bytes: AtomicU64,
-    checkpoints: AtomicU64,
     garbage_pages: AtomicU64,
     swept_pages: AtomicU64,
 }
@@ -106,7 +100,8 @@ impl DiskStore {
             budget.cache_bytes,
         );
         let schedule = Arc::new(Schedule::default());
-        let generation = Generation::new(Arc::new(pages), schedule.clone());
+        let generation =
+            Arc::new(Generation { number: 0, pages: Arc::new(pages), schedule: schedule.clone() });
 
         let mut state =
             State { position: manifest.position, generation: Some(generation.clone()), ..State::default() };
@@ -154,7 +149,6 @@ impl DiskStore {
             schedule,
             budget,
             stored_bytes,
-            checkpoints: 0.into(),
             swept_pages: 0.into(),
         };
         Ok((disk, lock))
@@ -165,7 +159,6 @@ impl Disk {
     fn checkpointed(&self, manifest: &Manifest) {
         self.budget.scale_to(manifest.stored_bytes());
         self.stored_bytes.store(manifest.stored_bytes(), Relaxed);
-        self.checkpoints.fetch_add(1, Relaxed);
     }
 
     /// Runs a checkpoint or a compaction on the caller's thread.
@@ -236,7 +229,7 @@ impl Store for DiskStore {
         let dirty_bytes = disk.head.buffered_bytes() as u64;
         let (log_bytes, history_start) = disk.journal.extent();
         Statistics {
-            checkpoints: disk.checkpoints.load(Relaxed),
+            checkpoints: state.generation(),
             cache_bytes: dirty_bytes + pages.map_or(0, |pages| pages.cached_bytes()),
             dirty_bytes,
             disk_bytes,

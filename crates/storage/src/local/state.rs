@@ -169,6 +169,10 @@ impl Snapshot for State {
         Ok(())
     }
 
+    fn generation(&self) -> u64 {
+        self.generation.as_ref().map_or(0, |generation| generation.number)
+    }
+
     fn totals(&self, space: Space) -> Result<Totals> {
         Ok(self.spaces.get(space).map(|layers| layers.totals).unwrap_or_default())
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -20,9 +20,10 @@ pub(super) const CHUNK_BYTES: usize = 8000;
 const SEGMENT_BYTES: usize = 1 << 20;
 /// Ascending keys leave this many in each of sled's nodes.
 const KEYS_PER_NODE: u64 = 8;
-/// sled evicts from one of its 256 cache shards only after 64 accesses to it, so random reads would keep
-/// 16,000 nodes in memory whatever its capacity. Touching each node this often cuts that to a tenth.
-const TOUCHES: usize = 10;
+/// sled evicts from one of its 256 cache shards only after 64 accesses to it, so whatever its capacity,
+/// random reads would keep this many nodes in memory. Touching each node several times divides that.
+const UNEVICTED_NODES: usize = 256 * 64;
+const TOUCHES: RangeInclusive<usize> = 10..=63;
 /// How many ids are given empty values at a time. See [`Chunks::write`].
 const RESERVATION: u64 = 1024;
 /// What a disk must take before sled is trusted to open on it again.
@@ -40,6 +41,7 @@ pub(super) struct Chunks {
     handle: RwLock<Handle>,
     /// The ids below this one have a key.
     reserved: AtomicU64,
+    touches: usize,
     last_node: AtomicU64,
     written: AtomicBool,
     /// After one failed write sled refuses all others, until it is opened again.
@@ -47,9 +49,12 @@ pub(super) struct Chunks {
 }
 
 impl Chunks {
-    pub fn new(path: PathBuf) -> Self {
+    /// Tries to keep sled's own cache within `memory` bytes.
+    pub fn new(path: PathBuf, memory: usize) -> Self {
+        let nodes = memory / (KEYS_PER_NODE as usize * CHUNK_BYTES);
+        let touches = (UNEVICTED_NODES / nodes.max(1)).clamp(*TOUCHES.start(), *TOUCHES.end());
         let (reserved, last_node, written, failed) = Default::default();
-        Self { path, handle: RwLock::new(Handle::Unopened), reserved, last_node, written, failed }
+        Self { path, handle: RwLock::new(Handle::Unopened), reserved, touches, last_node, written, failed }
     }
 
     /// The chunks one after another. One that is missing adds nothing.
@@ -75,7 +80,7 @@ impl Chunks {
 
     fn touch(&self, db: &sled::Db, id: u64) -> sled::Result<()> {
         if self.last_node.swap(id / KEYS_PER_NODE, Relaxed) != id / KEYS_PER_NODE {
-            (0..TOUCHES).try_for_each(|_| db.contains_key(id.to_be_bytes()).map(drop))?;
+            (0..self.touches).try_for_each(|_| db.contains_key(id.to_be_bytes()).map(drop))?;
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ pub(crate) struct Pages {
 impl Pages {
     pub fn new(path: PathBuf, next_id: u64, cache_bytes: usize) -> Self {
         Self {
-            chunks: Chunks::new(path),
+            chunks: Chunks::new(path, cache_bytes),
             cache: Cache::new(cache_bytes),
             next_id: next_id.into(),
             discarded: false.into(),
