@@ -5,19 +5,30 @@ use std::sync::Arc;
 use pulkdb_pipeline::{Cursor, Flow, Merge, Output, OutputMode, Progress, Run, WhenMatched, WhenNotMatched};
 use pulkdb_query::{Comparison, Filter, Node, Predicate, Update, finish_insert, finish_replacement};
 use pulkdb_value::{
-    Code, Context, Document, Error, Namespace, Result, Row, ValueRef, bail, doc, ensure, error,
+    Binary, Code, Context, Document, Error, Namespace, Result, Row, Value, ValueRef, arguments, bail,
+    display, doc, ensure, error,
 };
 
-use crate::{Access, Collection, Index, Plan, Query, Txn, Writer};
+use crate::{Access, Collection, Index, Plan, Query, SeriesOptions, Txn, Writer};
 
 const COMMIT_DOCUMENTS: usize = 1024;
 const COMMIT_BYTES: usize = 4 << 20;
 
 /// Refuses what can be known to fail before any row is read.
 pub fn check_output(output: &Output, txn: &Txn) -> Result<()> {
-    let OutputMode::Merge(merge) = &output.mode else { return Ok(()) };
+    let merge = match &output.mode {
+        OutputMode::Replace { timeseries } => {
+            return timeseries.iter().try_for_each(|options| series_options(options).map(drop));
+        }
+        OutputMode::Merge(merge) => merge,
+    };
     let target = txn.collection(&output.target)?;
     target.as_deref().map(Collection::refuse_view).transpose()?;
+    ensure!(
+        target.as_ref().is_none_or(|target| target.series.is_none()),
+        1074330,
+        "Cannot find index to verify that join fields will be unique: Timeseries collections cannot have unique indexes "
+    );
     let on_id = matches!(&merge.on[..], [only] if only.as_str() == "_id");
     ensure!(
         on_id || target.is_some_and(|target| unique_index(&target, merge).is_some()),
@@ -31,7 +42,7 @@ pub fn check_output(output: &Output, txn: &Txn) -> Result<()> {
 /// they never include what is being written.
 pub fn write_output(output: &Output, rows: &mut dyn Cursor, run: Run, access: &mut Access) -> Result<()> {
     match &output.mode {
-        OutputMode::Replace { .. } => replace(&output.target, rows, run, access),
+        OutputMode::Replace { timeseries } => replace(&output.target, timeseries.as_ref(), rows, run, access),
         OutputMode::Merge(merge) => {
             in_batches(rows, run, |batch| merge_batch(merge, &output.target, batch, access, run.cx))
         }
@@ -63,26 +74,103 @@ fn in_batches(
     }
 }
 
-fn replace(target: &Namespace, rows: &mut dyn Cursor, run: Run, access: &mut Access) -> Result<()> {
+/// Fills a new collection that is defined like the target, and then gives it the target's name.
+fn replace(
+    target: &Namespace,
+    series: Option<&Document>,
+    rows: &mut dyn Cursor,
+    run: Run,
+    access: &mut Access,
+) -> Result<()> {
     target
         .check_creatable()
         .map_err(|fault| error!(Code::IllegalOperation, "error with target namespace: {fault}"))?;
-    let mut documents = Vec::new();
-    in_batches(rows, run, |batch| {
-        batch.iter().try_for_each(|document| finish_insert(document, true).map(|it| documents.push(it)))
-    })?;
-    access.write(run.cx, |txn| {
-        let old = txn.writable(target)?;
-        old.iter().try_for_each(|old| txn.drop_collection(old))?;
-        let options = old.as_ref().map(|old| old.options.clone()).unwrap_or_default();
-        let mut new = Collection::clone(&*txn.create(target, options)?);
-        for index in old.iter().flat_map(|old| old.ready_indexes()).filter(|index| !index.is_id()) {
-            new.indexes.push(Arc::new(Index::new(index.spec.clone(), txn.allocate(1)?, true)?));
+    let staging = target.sibling(&format!(
+        "tmp.agg_out.{}",
+        display::uuid(&Binary::random_uuid().as_uuid().unwrap_or_default())
+    ));
+    let original = access.write(run.cx, |txn| create_like(target, series, &staging, txn))?;
+    let staged = |txn: &mut Txn| {
+        txn.writable(&staging)?
+            .ok_or_else(|| error!(Code::NamespaceNotFound, "{staging} was dropped while $out was filling it"))
+    };
+    let filled = in_batches(rows, run, |batch| {
+        access.write(run.cx, |txn| {
+            let collection = staged(txn)?;
+            let mut writer = Writer::new(txn, collection).under(run.cx).expecting(batch.len());
+            batch.iter().try_for_each(|document| writer.insert(&finish_insert(document, true)?))
+        })
+    });
+    let renamed = filled.and_then(|()| {
+        access.write(run.cx, |txn| {
+            let current = txn.writable(target)?;
+            ensure!(
+                current.is_none() || definition(current.as_deref()) == definition(original.as_deref()),
+                Code::CommandFailed,
+                "options or indexes of target collection {target} changed during processing"
+            );
+            let collection = staged(txn)?;
+            txn.rename(&collection, target, current.as_deref())
+        })
+    });
+    if renamed.is_err() {
+        // The operation may have been killed, and its first error is the one to report.
+        _ = access
+            .write(&Context::default(), |txn| staged(txn).and_then(|staged| txn.drop_collection(&staged)));
+    }
+    renamed
+}
+
+/// A collection's options and secondary indexes.
+fn definition(collection: Option<&Collection>) -> (Document, Vec<&Document>) {
+    let indexes = collection.iter().flat_map(|it| it.ready_indexes()).filter(|index| !index.is_id());
+    (collection.map(|it| it.options.clone()).unwrap_or_default(), indexes.map(|index| &index.spec).collect())
+}
+
+/// Creates `staging` with the definition of `target`, which it returns.
+fn create_like(
+    target: &Namespace,
+    series: Option<&Document>,
+    staging: &Namespace,
+    txn: &mut Txn,
+) -> Result<Option<Arc<Collection>>> {
+    let original = txn.collection(target)?;
+    let (mut options, indexes) = definition(original.as_deref());
+    if let Some(asked) = series {
+        let normal = series_options(asked)?.with_default_bucketing()?;
+        let order =
+            ["timeField", "metaField", "granularity", "bucketRoundingSeconds", "bucketMaxSpanSeconds"];
+        let asked: Document = order.into_iter().map(|name| (name, asked.get_ref(name))).collect();
+        match options.get("timeseries") {
+            _ if original.is_none() => options = doc! { "timeseries": normal },
+            Value::Document(found) => ensure!(
+                found == normal,
+                7406103,
+                "Time-series options inputted must match the existing time-series collection. Received: {asked}Found: timeseries: {found}"
+            ),
+            _ => bail!(
+                7268700,
+                "Cannot create a time-series collection from a non time-series collection or view."
+            ),
         }
-        let new = txn.save(new);
-        let mut writer = Writer::new(txn, new).expecting(documents.len());
-        documents.iter().try_for_each(|document| run.cx.check().and_then(|()| writer.insert(document)))
-    })
+    }
+    if let Some(original) = &original {
+        original.refuse_view()?;
+        ensure!(original.cap.is_none(), 17152, "namespace '{target}' is capped so it can't be used for $out");
+    }
+    let mut staged = Collection::clone(&*txn.create(staging, options)?);
+    for spec in indexes {
+        let index = Index::new(spec.clone(), txn.allocate(1)?, true)?;
+        if staged.indexes.iter().all(|other| other.name != index.name) {
+            staged.indexes.push(Arc::new(index));
+        }
+    }
+    txn.save(staged);
+    Ok(original)
+}
+
+fn series_options(options: &Document) -> Result<SeriesOptions> {
+    arguments::parse(options, "$out.timeseries")
 }
 
 /// The index that makes the `on` fields unique.
@@ -157,7 +245,7 @@ fn merge_one(
                 let stamps = !matches!(merge.when_matched, WhenMatched::Merge | WhenMatched::KeepExisting);
                 let (collection, document) =
                     (txn.writable_or_create(target)?, finish_insert(incoming, stamps)?);
-                Writer::new(txn, collection).insert(&document)
+                Writer::new(txn, collection).under(cx).insert(&document)
             }
             WhenNotMatched::Discard => Ok(()),
             WhenNotMatched::Fail => bail!(
@@ -173,12 +261,16 @@ fn merge_one(
         (WhenMatched::Merge, _) if !incoming.is_empty() => {
             let set = Update::parse(&doc! { "$set": incoming }, &[], &merge.environment)?;
             let Some(updated) = set.apply(old, &Filter::default(), cx)? else { return Ok(()) };
-            return Writer::new(txn, collection).update(&existing, &updated.document, updated.description());
+            return Writer::new(txn, collection).under(cx).update(
+                &existing,
+                &updated.document,
+                updated.description(),
+            );
         }
         _ => return Ok(()),
     };
     let new = finish_replacement(old, &new)?;
-    if new == *old { Ok(()) } else { Writer::new(txn, collection).replace(&existing, &new) }
+    if new == *old { Ok(()) } else { Writer::new(txn, collection).under(cx).replace(&existing, &new) }
 }
 
 /// The document of the target that has the same `on` fields.

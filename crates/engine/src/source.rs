@@ -1,11 +1,17 @@
 //! The engine as pipelines see it.
 
+use foldhash::HashSet;
 use pulkdb_pipeline::{JoinIndex, Scan, ScanRequest, Source, View};
-use pulkdb_value::{Array, Code, Collation, Context, Namespace, Path, Result, ensure};
+use pulkdb_storage::Direction;
+use pulkdb_value::{Array, Code, Collation, Context, Namespace, Path, Result, Row, ensure};
 
 use crate::{Plan, Query, Txn};
 
 const MAX_VIEW_DEPTH: usize = 20;
+/// Scanning this many documents costs about as much as fetching one.
+const DOCUMENTS_PER_GUESS: u64 = 20;
+/// Larger samples are drawn by a sort, which can spill.
+const MAX_DRAWN: u64 = 10_000;
 
 impl Txn {
     /// Plans the scan at the start of a pipeline.
@@ -30,7 +36,10 @@ impl Txn {
             "$geoNear needs a collection to run, but {namespace} does not exist"
         );
         crate::plan::check_text_target(&request.filter, namespace, collection.is_some())?;
-        Plan::new(self, collection, query)
+        let Some(path) = &request.first_of_each else { return Plan::new(self, collection, query) };
+        // Passing over a value's later rows is right only if the index gives the order that makes them later.
+        let plan = Plan::new(self, collection.clone(), Query { distinct: Some(path), ..query.clone() })?;
+        if request.sort.is_none() || plan.is_sorted() { Ok(plan) } else { Plan::new(self, collection, query) }
     }
 }
 
@@ -38,6 +47,32 @@ impl Source for Txn {
     fn scan(&self, request: ScanRequest, _: &Context) -> Result<Scan> {
         let plan = self.plan(&request)?;
         Ok(Scan { sorted: plan.is_sorted(), cursor: plan.open(self) })
+    }
+
+    fn sample(&self, namespace: &Namespace, size: u64, cx: &Context) -> Result<Option<Vec<Row>>> {
+        let Some(collection) = self.collection(namespace)? else { return Ok(None) };
+        let documents = self.collection_totals(&collection)?.entries as u64;
+        let first = self.end_record(&collection, Direction::Forward)?;
+        let ids = first..=self.end_record(&collection, Direction::Backward)?;
+        // Ids have gaps, so it takes this many guesses on average.
+        let guesses = size.saturating_mul((ids.end() - first) / documents.max(1) + 1);
+        if guesses > documents / DOCUMENTS_PER_GUESS || size > MAX_DRAWN {
+            return Ok(None);
+        }
+        let (mut rows, mut tried) = (Vec::new(), HashSet::default());
+        while (rows.len() as u64) < size {
+            cx.check()?;
+            let record = fastrand::u64(ids.clone());
+            if tried.insert(record) {
+                rows.extend(self.record(&collection, record)?.map(|document| Row {
+                    document,
+                    record,
+                    meta: None,
+                }));
+            }
+        }
+        self.examined.add(0, size);
+        Ok(Some(rows))
     }
 
     fn view(&self, namespace: &Namespace) -> Result<Option<View>> {

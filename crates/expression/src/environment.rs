@@ -25,6 +25,8 @@ pub struct Environment {
     pub(crate) no_clock: bool,
     /// How many milliseconds the server's clock is ahead of the machine's.
     pub clock_offset: i64,
+    /// Keeps the clock from the command's `let` alone, as `find` and `aggregate` do.
+    pub let_precedes_clock: bool,
     scope: Option<Arc<Declaration>>,
     command: Arc<Command>,
     folding_error: Arc<OnceLock<Error>>,
@@ -104,8 +106,11 @@ impl Environment {
     pub fn with_let(mut self, variables: &Document, cx: &Context) -> Result<Self> {
         for (name, value) in variables.iter() {
             cx.check()?;
+            let is_constant = ["NOW", "CLUSTER_TIME", "USER_ROLES"].contains(&name);
+            ensure!(!is_constant, 4738901, "Attempt to set internal constant: {name}");
             check_declared_name(name).map_err(|error| error.context("Invalid 'let' parameter"))?;
-            let expression = Expression::parse(&value, &self)?;
+            let no_clock = self.no_clock || self.let_precedes_clock;
+            let expression = Expression::parse(&value, &Self { no_clock, ..self.clone() })?;
             let mut needs = Dependencies::default();
             expression.dependencies(&mut needs);
             ensure!(

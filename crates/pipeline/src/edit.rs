@@ -1,6 +1,9 @@
 //! Rebuilding a document around one changed path.
 
-use pulkdb_value::{Document, DocumentBuilder, DocumentRef, Element, Path, ToValueRef, Value, ValueRef};
+use pulkdb_expression::check_nesting;
+use pulkdb_value::{
+    Document, DocumentBuilder, DocumentRef, Element, Path, Result, ToValueRef, Value, ValueRef,
+};
 
 /// A copy with `value` at `path`, or without the path if the value is missing. Whatever is not a
 /// document on the way is replaced by one.
@@ -60,22 +63,30 @@ impl Carried {
 }
 
 /// A copy with `value` at `path` as `$addFields` puts it there: in every element of an array on the way.
-pub(crate) fn add_field(document: &Document, path: &Path, value: ValueRef) -> Document {
-    fn below(old: ValueRef, path: &Path, at: usize, value: ValueRef) -> Value {
-        match old {
-            _ if at == path.depth() => value.to_value(),
-            ValueRef::Array(items) => {
-                Value::Array(items.iter().map(|item| below(item, path, at, value)).collect())
+pub(crate) fn add_field(document: &Document, path: &Path, value: ValueRef) -> Result<Document> {
+    /// `used` grows with each copy of the value.
+    fn below(old: ValueRef, path: &Path, at: usize, value: ValueRef, used: &mut usize) -> Result<Value> {
+        Ok(match old {
+            _ if at == path.depth() => {
+                *used += value.size() + path.as_str().len();
+                check_nesting(ADDING, *used, ValueRef::Null).map(|()| value.to_value())?
             }
+            ValueRef::Array(items) => Value::Array(
+                items.iter().map(|item| below(item, path, at, value, used)).collect::<Result<_>>()?,
+            ),
             _ => {
                 let fields = old.as_document().map(DocumentRef::to_document).unwrap_or_default();
-                fields.with(path.part(at), below(fields.get_ref(path.part(at)), path, at + 1, value)).into()
+                fields
+                    .with(path.part(at), below(fields.get_ref(path.part(at)), path, at + 1, value, used)?)
+                    .into()
             }
-        }
+        })
     }
+    const ADDING: &str = "$setWindowFields";
+    check_nesting(ADDING, document.size(), value)?;
     let name = path.part(0);
-    match path.depth() {
+    Ok(match path.depth() {
         1 => document.with(name, value),
-        _ => document.with(name, below(document.get_ref(name), path, 1, value)),
-    }
+        _ => document.with(name, below(document.get_ref(name), path, 1, value, &mut document.size())?),
+    })
 }

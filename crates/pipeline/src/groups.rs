@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use indexmap::IndexMap;
-use pulkdb_expression::{Accumulator, AccumulatorSpec, Dependencies, Environment};
+use pulkdb_expression::{Accumulator, AccumulatorSpec, Dependencies, Environment, check_nesting};
 use pulkdb_value::{Code, Context, Document, DocumentBuilder, Result, Row, Value, bail, ensure};
 
 use crate::parallel::in_parts;
@@ -69,14 +69,17 @@ impl Outputs {
         let mut inputs = DocumentBuilder::new();
         inputs.push(name, value);
         for (name, spec) in &self.0 {
-            inputs.push(name, spec.input(row, cx)?);
+            push(&mut inputs, name, spec.input(row, cx)?)?;
         }
         Ok(inputs.finish())
     }
 
     /// Adds what [`Outputs::inputs`] returned.
     pub fn add_inputs(&self, inputs: &Document, states: &mut States, cx: &Context) -> Result<()> {
-        self.0.keys().zip(states).try_for_each(|(name, state)| state.add(inputs.get_ref(name), cx))
+        self.0
+            .keys()
+            .zip(states)
+            .try_for_each(|(name, state)| cx.check().and_then(|()| state.add(inputs.get_ref(name), cx)))
     }
 
     pub fn start(&self, id: &Value, cx: &Context) -> Result<Vec<Box<dyn Accumulator>>> {
@@ -88,10 +91,16 @@ impl Outputs {
         let mut out = DocumentBuilder::new();
         out.push("_id", id);
         for (name, state) in self.0.keys().zip(states) {
-            out.push(name, state.finish(cx)?.or_null());
+            push(&mut out, name, state.finish(cx)?.or_null())?;
         }
         Ok(out.finish().into())
     }
+}
+
+fn push(out: &mut DocumentBuilder, name: &str, value: Value) -> Result<()> {
+    check_nesting("$group", out.size(), value.as_ref())?;
+    out.push(name, value);
+    Ok(())
 }
 
 struct Table {
@@ -290,6 +299,7 @@ fn next_spilled(outputs: &Outputs, merge: &mut Merge, cx: &Context) -> Result<Op
             }
         };
         for (name, state) in outputs.0.keys().zip(states) {
+            cx.check()?;
             state.merge(saved.document.get_ref(name), cx)?;
         }
     }

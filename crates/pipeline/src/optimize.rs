@@ -6,15 +6,16 @@
 //! 3. Stages that copy or hold rows learn which fields are read later, and carry only those.
 //!    A `$lookup` and the `$unwind` of its output become one stage.
 //! 4. A leading `$match`, `$sort` and `$limit` go to the scan, which may have an index for them.
+//!    So does a `$group` that needs one row of each key, and a `$sample`.
 
 use std::collections::BTreeSet;
 
-use pulkdb_expression::Dependencies;
+use pulkdb_expression::{Dependencies, SortKey};
 use pulkdb_query::{Filter, Node};
 use pulkdb_value::{Meta, Path, Result};
 
 use crate::edit::Carried;
-use crate::stages::{Attach, GeoNear, Group, Limit, Match, Reshape, Skip, SortStage, Unwind};
+use crate::stages::{Attach, GeoNear, Group, Limit, Match, Reshape, Sample, Skip, SortStage, Unwind};
 use crate::{Cursor, Pipeline, Run, ScanRequest, Stage, cursors};
 
 /// Past this, looking a name up costs more than copying its field.
@@ -60,6 +61,7 @@ impl Plan {
             hint: pipeline.hint.clone(),
             with_scores: near.is_some() || stages.iter().any(reads_meta),
             with_keys: stages.iter().filter_map(Stage::needs).any(|needs| needs.reads_meta(Meta::IndexKey)),
+            first_of_each: first_of_each(&stages, sort),
             near,
             limit: sort.map_or_else(|| rows_wanted(&stages), |sort| sort.sort.limit),
             environment: pipeline.context.environment.clone(),
@@ -69,10 +71,25 @@ impl Plan {
 
     pub fn open(self, run: Run) -> Result<Box<dyn Cursor>> {
         let Some(request) = self.scan else { return chain(cursors::empty(), &self.stages, run) };
+        if let Some(sample) = self.stages.first().and_then(Stage::get::<Sample>)
+            && request.filter.matches_everything()
+            && request.near.is_none()
+            && request.hint.is_none()
+            && let Some(rows) = run.source.sample(&request.namespace, sample.size, run.cx)?
+        {
+            return chain(cursors::rows(rows), &self.stages[1..], run);
+        }
         let ordered = request.sort.is_some();
         let scan = run.source.scan(request, run.cx)?;
         chain(scan.cursor, &self.stages[usize::from(ordered && scan.sorted)..], run)
     }
+}
+
+/// The path of a leading `$group` that looks only at the first row of each group.
+fn first_of_each(stages: &[Stage], sort: Option<&SortStage>) -> Option<Path> {
+    let path = stages.get(usize::from(sort.is_some()))?.get::<Group>()?.first_of_each()?;
+    sort.is_none_or(|sort| sort.sort.pattern.keys.first().and_then(SortKey::path) == Some(path))
+        .then(|| path.clone())
 }
 
 /// Puts `stages` on top of `input`.

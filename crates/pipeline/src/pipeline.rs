@@ -9,7 +9,7 @@ use pulkdb_value::{Array, Code, Document, Meta, Namespace, Result, Value, bail, 
 use crate::optimize::Plan;
 use crate::{Cursor, Memory, Output, Run, Stage, StageKind, Trait, cursors, stages};
 
-const MAX_STAGES: usize = 200;
+pub(crate) const MAX_STAGES: usize = 200;
 const MAX_NESTING: usize = 20;
 /// Each stage on the way into a sub-pipeline takes stack while a row passes through.
 const MAX_NESTED_STAGES: usize = 1000;
@@ -210,12 +210,9 @@ impl Pipeline {
                 40601,
                 "{name} can only be the final stage in the pipeline"
             );
-            ensure!(
-                !context.in_transaction || !(kind.has(Trait::NotInTransaction) || kind.has(Trait::Writes)),
-                Code::OperationNotSupportedInTransaction,
-                "{} cannot be used in a transaction",
-                kind.name
-            );
+            if context.in_transaction {
+                check_in_transaction(kind)?;
+            }
         }
         if let Some(other) =
             self.written.iter().skip(1).find(|it| is_change_stream && !it.kind.has(Trait::InChangeStream))
@@ -263,6 +260,16 @@ impl Pipeline {
         self.kinds()
             .find(|kind| kind.has(wanted))
             .or_else(|| self.sub_pipelines().find_map(|inner| inner.find(wanted)))
+    }
+
+    /// Refuses `$rankFusion` and `$scoreFusion` on a time-series collection, at any depth.
+    pub fn check_fusions(&self, is_series: &dyn Fn(&Namespace) -> Result<bool>) -> Result<()> {
+        ensure!(
+            !(self.kinds().any(|kind| stages::is_fusion(kind.name)) && is_series(self.namespace())?),
+            10557301,
+            "$rankFusion and $scoreFusion are unsupported on timeseries collections"
+        );
+        self.sub_pipelines().try_for_each(|inner| inner.check_fusions(is_series))
     }
 
     pub fn sub_pipelines(&self) -> impl Iterator<Item = &Pipeline> {
@@ -338,6 +345,21 @@ impl Pipeline {
         } else {
             cursors::concatenate(rows, cursors::empty())
         })
+    }
+}
+
+pub(crate) fn check_in_transaction(kind: &StageKind) -> Result<()> {
+    const CODE: Code = Code::OperationNotSupportedInTransaction;
+    let name = kind.name;
+    ensure!(!kind.has(Trait::Writes), CODE, "{name} cannot be used in a transaction");
+    if !kind.has(Trait::NotInTransaction) {
+        Ok(())
+    } else if kind.has(Trait::ChangeStream) || kind.has(Trait::LocalRead) {
+        let refusal =
+            error!(CODE, "Aggregation stage {name} cannot run within a multi-document transaction.");
+        Err(refusal.context("Operation not permitted in transaction"))
+    } else {
+        bail!(CODE, "Stage not supported inside of a multi-document transaction: {name}")
     }
 }
 

@@ -53,6 +53,11 @@ pub trait Source: Any + Sync {
     /// Plans a read of one collection. A collection that does not exist is empty.
     fn scan(&self, request: ScanRequest, cx: &Context) -> Result<Scan>;
 
+    /// Documents drawn at random and without repeats, if that is cheaper than reading them all.
+    fn sample(&self, _namespace: &Namespace, _size: u64, _cx: &Context) -> Result<Option<Vec<Row>>> {
+        Ok(None)
+    }
+
     /// The view of this name, if there is one.
     fn view(&self, namespace: &Namespace) -> Result<Option<View>>;
 
@@ -81,6 +86,8 @@ pub struct ScanRequest {
     pub hint: Option<Value>,
     /// The most rows that will be read, provided that they come in the order of `sort`.
     pub limit: Option<u64>,
+    /// Of the rows with one value at this path, only the first is used.
+    pub first_of_each: Option<Path>,
     /// Asks for the rows in order of distance.
     pub near: Option<NearRequest>,
     /// Whether the reader looks at text scores or distances.

@@ -77,6 +77,11 @@ impl SeriesOptions {
         let meta = self.meta_field.as_deref();
         ensure!(meta != Some("_id"), CODE, "'metaField' cannot be \"_id\"");
         ensure!(meta != Some(&self.time_field), CODE, "'metaField' cannot be the same as 'timeField'");
+        self.with_default_bucketing()
+    }
+
+    /// The option as it is stored, whatever its fields are called. `$out` checks no more.
+    pub(crate) fn with_default_bucketing(&self) -> Result<Document> {
         let (span, rounding) = (self.bucket_max_span_seconds, self.bucket_rounding_seconds);
         match self.granularity {
             Some(granularity) => {

@@ -32,6 +32,7 @@ pub use usage::Usage;
 use crate::{Collection, Index, Txn};
 
 /// What is wanted of a collection.
+#[derive(Clone)]
 pub struct Query<'a> {
     pub filter: &'a Filter,
     pub collation: Option<&'a Collation>,

@@ -83,7 +83,7 @@ impl Attach {
                 "Total size of documents in {} matching pipeline's $lookup stage exceeds {MAX_ATTACHED} bytes",
                 self.search.foreign().namespace().collection()
             );
-            check_nesting("$lookup", 0, ValueRef::Document(other.document.as_ref()))?;
+            check_nesting("$lookup", row.document.size(), ValueRef::Document(other.document.as_ref()))?;
             array.push(other.document);
             Ok(())
         })?;
@@ -151,7 +151,7 @@ impl Expansion for Unwinding {
         let mut flow = Flow::Continue;
         found.pull(run, &mut |other| {
             let other = ValueRef::Document(other.document.as_ref());
-            check_nesting("$lookup", 0, other)?;
+            check_nesting("$lookup", row.document.size(), other)?;
             flow = sink(unwind.number(stage.attach(&row, other), Some(count)))?;
             count += 1;
             Ok(flow)

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use pulkdb_expression::{Accumulator, Dependencies, Expression};
 use pulkdb_value::display::Computed;
 use pulkdb_value::{
-    Array, Collation, Context, Document, DocumentBuilder, Meta, Result, Row, Value, array, bail, compare,
-    doc, ensure, key,
+    Array, Code, Collation, Context, Document, DocumentBuilder, MAX_COMMAND_SIZE, Meta, Result, Row, Value,
+    array, bail, compare, doc, ensure, key,
 };
 
 use super::granularity::Granularity;
@@ -76,6 +76,11 @@ fn bucket(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
         !default.as_ref().is_some_and(within),
         40199,
         "The $bucket 'default' field must be less than the lowest boundary or greater than or equal to the highest boundary."
+    );
+    ensure!(
+        group_by.size().saturating_mul(boundaries.len()) <= MAX_COMMAND_SIZE,
+        Code::BSONObjectTooLarge,
+        "$bucket has too many boundaries for the size of its 'groupBy' expression"
     );
     let literal = |value: &Value| doc! { "$const": value.clone().or_null() };
     let branches = boundaries.windows(2).map(|range| {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use pulkdb_expression::{Dependencies, SortPattern, TimeUnit, Zone, date_add, parse_field_path};
+use pulkdb_expression::{
+    Dependencies, SortPattern, TimeUnit, Zone, check_nesting, date_add, parse_field_path,
+};
 use pulkdb_value::{
     Collation, Document, Path, Result, Row, Str, Type, Value, arguments, bail, compare, ensure, key,
 };
@@ -249,7 +251,10 @@ impl Expansion for Densifying {
         if let Some(value) = stage.value_of(&row)? {
             let parts = stage.partition_by.iter().map(|path| (path, path.get(row.document.as_ref())));
             let mut key = Vec::new();
-            parts.clone().for_each(|(_, part)| key::encode(part, stage.collation.as_ref(), &mut key));
+            for (_, part) in parts.clone() {
+                check_nesting("$densify", key.len(), part)?;
+                key::encode(part, stage.collation.as_ref(), &mut key);
+            }
             let least = self.extent.take().map_or(value.clone(), |(least, _)| least);
             let is_new = !self.sequences.contains_key(&key);
             if is_new {
@@ -261,9 +266,11 @@ impl Expansion for Densifying {
                 if one_at_a_time {
                     self.end(run)?;
                 }
-                let present = parts.filter(|(_, part)| !part.is_missing());
-                let template =
-                    present.fold(Document::new(), |template, (path, part)| set_path(&template, path, part));
+                let mut template = Document::new();
+                for (path, part) in parts.filter(|(_, part)| !part.is_missing()) {
+                    run.cx.check()?;
+                    template = set_path(&template, path, part);
+                }
                 self.sequences.insert(key.clone(), Sequence { template, next });
             }
             let place = self.sequences.get_index_of(&key).unwrap_or(0);

@@ -16,7 +16,7 @@ use super::score::{Normalization, expect_score, quote};
 use super::{Match, SortStage};
 use crate::Trait::{Collectionless, Generates, NotStrict, Selects};
 use crate::optimize::{chain, optimize};
-use crate::pipeline::Written;
+use crate::pipeline::{MAX_STAGES, Written, check_in_transaction};
 use crate::{Cursor, Operation, ParseContext, Pipeline, Run, Sort, Stage, StageKind, cursors};
 
 pub(super) static STAGES: &[StageKind] = &[
@@ -62,7 +62,7 @@ enum Method {
     Custom(Normalization, Value, Expression, Vec<Variable>),
 }
 
-pub(super) fn is_fusion(stage: &str) -> bool {
+pub(crate) fn is_fusion(stage: &str) -> bool {
     STAGES.iter().any(|kind| kind.name == stage)
 }
 
@@ -162,6 +162,12 @@ fn parse_inputs(
         Code::BadValue,
         "A hybrid scoring stage should be run with at least one pipeline."
     );
+    // mongod makes a stage of each.
+    ensure!(
+        pipelines.len() <= MAX_STAGES,
+        7749501,
+        "Pipeline length must be no longer than {MAX_STAGES} stages."
+    );
     let (inner, mut inputs) = (context.nested(context.namespace.clone())?, Vec::new());
     for (name, stages) in pipelines.iter() {
         let stages = Pipeline::expect_stages(&stages)
@@ -183,6 +189,10 @@ fn parse_inputs(
         inner.check_folding()?;
         check_pipeline_name(stage, name)?;
         inputs.push(Input { name: name.into(), pipeline, weight: 1.0 });
+    }
+    // mongod joins the inputs with this stage.
+    if context.in_transaction && inputs.len() > 1 {
+        check_in_transaction(context.kind("$unionWith")?)?;
     }
     inputs.sort_by(|a, b| a.name.cmp(&b.name));
     if let Some(pair) = inputs.windows(2).find(|pair| pair[0].name == pair[1].name) {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use pulkdb_expression::{Dependencies, Expression, use_slot_based_habits};
+use pulkdb_expression::{Dependencies, Expression, check_nesting, use_slot_based_habits};
 use pulkdb_value::{
-    Collation, Context, Document, DocumentBuilder, Meta, Result, Row, ToValueRef, Value, ValueRef, bail, doc,
-    ensure, key,
+    Collation, Context, Document, DocumentBuilder, Meta, Path, Result, Row, ToValueRef, Value, ValueRef,
+    bail, doc, ensure, key,
 };
 use smallvec::{SmallVec, smallvec};
 
@@ -109,6 +109,12 @@ impl Group {
         Ok(use_slot_based_habits(&mut group.parts, group.outputs.specs_mut())?.then_some(group))
     }
 
+    /// The path that it groups by, if later rows of a group change nothing.
+    pub fn first_of_each(&self) -> Option<&Path> {
+        let [only] = &self.parts[..] else { return None };
+        only.as_field_path().filter(|_| self.outputs.specs().all(|spec| spec.name() == "$first"))
+    }
+
     fn id<T: ToValueRef>(&self, mut parts: impl Iterator<Item = T>) -> Value {
         match &self.names {
             Some(names) => names.iter().zip(parts).collect::<Document>().into(),
@@ -138,6 +144,7 @@ impl Group {
         let mut values = SmallVec::<[ValueRef; 4]>::new();
         for (part, slot) in self.parts.iter().zip(&mut slots) {
             let value = part.evaluate_ref(row, cx, slot)?;
+            check_nesting("$group", key.len(), value)?;
             key::encode(value, self.collation.as_ref(), key);
             values.push(value);
         }

@@ -24,11 +24,12 @@ mod unwind;
 mod window;
 
 pub(crate) use attach::Attach;
+pub(crate) use fusion::is_fusion;
 pub(crate) use geo_near::GeoNear;
 pub(crate) use group::Group;
 pub use output::{Merge, Output, OutputMode, WhenMatched, WhenNotMatched};
 pub(crate) use reshape::Reshape;
-pub(crate) use select::{Limit, Match, Skip, SortStage};
+pub(crate) use select::{Limit, Match, Sample, Skip, SortStage};
 pub(crate) use unwind::Unwind;
 pub use window::window_function_names;
 
@@ -63,7 +64,7 @@ pub fn stage_names() -> impl Iterator<Item = &'static str> {
 pub(crate) fn check_not_first(written: &Written, earlier: &[Written]) -> Result<()> {
     let is_empty_match = |stage: &Stage| stage.get().is_some_and(|Match(filter)| filter.matches_everything());
     match written.kind.name {
-        name if fusion::is_fusion(name) => return Err(fusion::misplaced()),
+        name if is_fusion(name) => return Err(fusion::misplaced()),
         "$geoNear" if !earlier.iter().flat_map(|it| &it.stages).all(is_empty_match) => {
             return Err(geo_near::misplaced());
         }

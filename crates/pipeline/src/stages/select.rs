@@ -182,8 +182,8 @@ macro_rules! counting_stage {
 
 counting_stage! { Skip => cursors::skip, Limit => cursors::limit, }
 
-struct Sample {
-    size: u64,
+pub(crate) struct Sample {
+    pub size: u64,
     memory: Memory,
 }
 

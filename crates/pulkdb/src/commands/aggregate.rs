@@ -50,7 +50,8 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
         ),
     };
     let txn = op.access.read()?;
-    let base = op.environment(&txn);
+    let mut base = op.environment(&txn);
+    base.let_precedes_clock = true;
     let settings = Settings {
         base: &base,
         collation: arguments.collation.as_ref(),
@@ -65,7 +66,15 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
     context.host = Some(host.clone());
     let mut pipeline = parse(op, stages, context)?;
     pipeline.hint = hint;
-    pipeline.output().map(|output| check_output(output, &txn)).transpose()?;
+    let is_series = |namespace: &Namespace| {
+        Ok(super::collections::resolve(&txn, namespace)?.is_some_and(|it| it.series.is_some()))
+    };
+    pipeline.check_fusions(&is_series)?;
+    match pipeline.output() {
+        Some(output) => check_output(output, &txn)?,
+        // With nothing to write, any write concern is met.
+        None => op.generic.write_concern = None,
+    }
     if let Some(verbosity) = op.explain {
         return explain_pipeline(&pipeline, &txn, verbosity, &op.cx);
     } else if explains {

@@ -72,7 +72,8 @@ fn find(op: &mut Operation) -> Result<Document> {
         check_tailable(op, &arguments)?;
     }
     let txn = op.access.read()?;
-    let base = op.environment(&txn);
+    let mut base = op.environment(&txn);
+    base.let_precedes_clock = true;
     let settings = Settings {
         base: &base,
         collation: arguments.collation.as_ref(),

@@ -29,6 +29,8 @@ use crate::{Cursor, Flow, Memory, Operation, ParseContext, Run, Sink, Stage, Sta
 pub(super) static STAGES: &[StageKind] =
     &[StageKind::new("$setWindowFields", parse, &[]), StageKind::new("$fill", fill::parse, &[])];
 
+const MAX_INPUT_BYTES: usize = 1 << 30;
+
 /// One output's view of a partition.
 struct Frame<'a> {
     inputs: &'a [Value],
@@ -182,6 +184,7 @@ struct Partition {
     rows: RowStore,
     /// A column for each output.
     inputs: Vec<Vec<Value>>,
+    input_bytes: usize,
     positions: Vec<Value>,
 }
 
@@ -190,6 +193,7 @@ impl Partition {
         Self {
             rows: RowStore::new(stage.memory),
             inputs: vec![Vec::new(); stage.outputs.len()],
+            input_bytes: 0,
             positions: Vec::new(),
         }
     }
@@ -220,7 +224,14 @@ impl Expansion for Partitions {
             self.end(run)?;
         }
         for ((_, function), column) in self.stage.outputs.iter().zip(&mut self.filling.inputs) {
-            column.push(function.input(&row, run.cx)?);
+            let input = function.input(&row, run.cx)?;
+            self.filling.input_bytes += input.size() + size_of::<Value>();
+            ensure!(
+                self.filling.input_bytes <= MAX_INPUT_BYTES,
+                Code::ExceededMemoryLimit,
+                "The inputs of the window functions of one partition exceed {MAX_INPUT_BYTES} bytes"
+            );
+            column.push(input);
         }
         if let Some(position) = &self.stage.position {
             self.filling.positions.push(position.evaluate(&row, run.cx)?);
@@ -262,8 +273,9 @@ impl Ready {
                 .try_for_each(|entering| cx.check().and_then(|()| window.add(&frame, entering)))?;
             (held.start..wanted.start).try_for_each(|leaving| window.remove(&frame, leaving))?;
             *held = wanted.clone();
+            cx.check()?;
             row.document =
-                add_field(&row.document, path, window.value(&frame, *current, wanted)?.or_null().as_ref());
+                add_field(&row.document, path, window.value(&frame, *current, wanted)?.or_null().as_ref())?;
         }
         *current += 1;
         Ok(row)
