@@ -26,7 +26,7 @@ pub struct Open {
     pub ids: bool,
     /// Which of several equal numbers stands for them all.
     pub number_types: bool,
-    /// Which of several faulty documents raises its error, and what was written before it.
+    /// Which of several faulty documents or operands raises its error, and what was written before it.
     pub error: bool,
 }
 

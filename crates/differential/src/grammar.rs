@@ -7,7 +7,8 @@
 //!
 //! Alternatives are parted by ` | ` or a new line, and are written in the scripts' notation.
 //! `<name>` expands a rule, and `<name*1-3>` lists it one to three times. `3:` is a weight, `_` is
-//! nothing, and `+` marks an alternative that nests, which grows rarer with depth.
+//! nothing, and `+` marks an alternative that nests, which grows rarer with depth. Below one
+//! marked `-`, nothing nests.
 
 use std::collections::HashMap;
 
@@ -32,6 +33,7 @@ pub struct Grammar(HashMap<&'static str, Vec<Alternative>>);
 struct Alternative {
     weight: u32,
     nests: bool,
+    flat: bool,
     text: &'static str,
 }
 
@@ -40,7 +42,8 @@ impl Alternative {
         let weighted = text.split_once(": ").and_then(|(weight, rest)| Some((weight.parse().ok()?, rest)));
         let (weight, text) = weighted.unwrap_or((1, text));
         let (nests, text) = text.strip_prefix("+ ").map_or((false, text), |rest| (true, rest));
-        Self { weight, nests, text: if text == "_" { "" } else { text } }
+        let (flat, text) = text.strip_prefix("- ").map_or((false, text), |rest| (true, rest));
+        Self { weight, nests, flat, text: if text == "_" { "" } else { text } }
     }
 
     fn weight_at(&self, nesting: u32) -> u32 {
@@ -89,13 +92,14 @@ impl Grammar {
             rest.is_none()
         };
         let chosen = alternatives.iter().find(wins).expect("the ticket is below the total");
+        let nesting = if chosen.flat { MAX_NESTING } else { nesting + u32::from(chosen.nests) };
         let mut rest = chosen.text;
         while let Some((literal, reference, after)) = next_reference(rest) {
             out.push_str(literal);
             let (name, least, most) = repetition(reference).unwrap_or((reference, 1, 1));
             for at in 0..random.u32(least..=most) {
                 out.push_str(if at == 0 { "" } else { ", " });
-                self.expand(name, nesting + u32::from(chosen.nests), random, out);
+                self.expand(name, nesting, random, out);
             }
             rest = after;
         }

@@ -28,7 +28,7 @@ pub(super) static OPERATORS: &[Operator] = &[
         "$ifNull",
         AtLeast(2, (1257300, "$ifNull needs at least two arguments, had: {value}")),
         if_null,
-    ),
+    ).folding(Folding::Custom(fold_if_null)),
     Operator::custom("$switch", parse_switch, switch).folding(Folding::Custom(fold_switch)),
 ];
 
@@ -96,6 +96,17 @@ fn if_null(args: &Args) -> Result<Value> {
         }
     }
     args.get(last)
+}
+
+/// Constants at the front settle the answer, or are passed over if they are nullish.
+fn fold_if_null(folder: &Folder, call: &Call) -> Result<Expression> {
+    let mut operands = folder.fold_each(&call.operands)?;
+    let nullish = |operand: &&Expression| operand.as_constant().is_some_and(Value::is_nullish);
+    operands.drain(..operands[..operands.len() - 1].iter().take_while(nullish).count());
+    Ok(match &operands[..] {
+        [first, rest @ ..] if rest.is_empty() || first.as_constant().is_some() => first.clone(),
+        _ => Node::Call(call.with_operands(operands)).into(),
+    })
 }
 
 /// The operands are the default, then each case followed by its result.

@@ -25,6 +25,7 @@ pub(crate) use self::operators::{Clause, starts_with_field_operator};
 pub(crate) use self::parse::{DBREF_FIELDS, Parser, is_operator_document, parse_path};
 pub use self::search::TextSearch;
 pub use self::sets::{TypeSet, ValueSet};
+pub(crate) use self::traverse::Arrays;
 pub use self::tree::{Comparison, Node, Predicate};
 
 /// The operators that only some filters may use.

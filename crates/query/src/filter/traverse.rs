@@ -6,12 +6,14 @@ use pulkdb_value::{ArrayRef, DocumentRef, Path, Result, Value, ValueRef};
 
 use super::{Matcher, Predicate};
 
-#[derive(PartialEq)]
-pub(super) enum Arrays {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Arrays {
     /// An array at the path's end is tried element by element, then as a whole.
     Expand,
     /// It is only tried as a whole.
     Whole,
+    /// Only its elements are tried.
+    Elements,
     /// Any array along the path is a match.
     Match,
 }
@@ -38,12 +40,11 @@ impl Probe for Predicate {
     }
 }
 
-#[derive(Default)]
-struct Collector(RefCell<Vec<Value>>);
+struct Collector(RefCell<Vec<Value>>, Arrays);
 
 impl Probe for Collector {
     fn arrays(&self) -> Arrays {
-        Arrays::Whole
+        self.1
     }
 
     fn test(&self, _: &Matcher, value: ValueRef) -> Result<bool> {
@@ -54,8 +55,8 @@ impl Probe for Collector {
 
 impl Matcher<'_> {
     /// The values at the end of `path`, with missing for each document that lacks it.
-    pub fn reached(&self, path: &Path, fields: DocumentRef) -> Result<Vec<Value>> {
-        let collector = Collector::default();
+    pub fn reached(&self, path: &Path, fields: DocumentRef, arrays: Arrays) -> Result<Vec<Value>> {
+        let collector = Collector(RefCell::default(), arrays);
         self.in_document(path, 0, &collector, fields)?;
         Ok(collector.0.into_inner())
     }
@@ -92,8 +93,8 @@ impl Matcher<'_> {
 
     /// The path ends at an array: its elements count, then the array as a whole.
     fn at_array(&self, probe: &impl Probe, array: ArrayRef) -> Result<bool> {
-        Ok(probe.arrays() == Arrays::Expand && self.find_element(array, |item| probe.test(self, item))?
-            || probe.test(self, ValueRef::Array(array))?)
+        Ok(probe.arrays() != Arrays::Whole && self.find_element(array, |item| probe.test(self, item))?
+            || probe.arrays() != Arrays::Elements && probe.test(self, ValueRef::Array(array))?)
     }
 
     /// The path goes on past an array: into each document in it, and into the element that a

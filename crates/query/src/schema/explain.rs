@@ -202,11 +202,12 @@ impl Explainer<'_> {
 
     /// The rules of `schema` that `value` breaks, with its annotations between two sets of fields.
     fn entry(&self, before: Document, schema: &Schema, after: Document, value: ValueRef) -> Result<Document> {
-        let mut out = DocumentBuilder::new();
-        schema
-            .annotate(out.append(&before))
-            .append(&after)
-            .push("details", self.broken_rules(schema, value)?);
+        let (mut out, details) = (DocumentBuilder::new(), self.broken_rules(schema, value)?);
+        out.append(&before);
+        if details.as_array().is_some() {
+            schema.annotate(&mut out);
+        }
+        out.append(&after).push("details", details);
         Ok(out.finish())
     }
 
@@ -242,7 +243,7 @@ impl Explainer<'_> {
 
     fn items(&self, schemas: &[Schema], items: ArrayRef) -> Result<Array> {
         let mut list = ArrayBuilder::new();
-        for (index, (schema, item)) in (0..).zip(schemas.iter().zip(items.iter())) {
+        for (index, (schema, item)) in (0_i64..).zip(schemas.iter().zip(items.iter())) {
             if !schema.accepts(item, self.cx)? {
                 list.push(doc! { "itemIndex": index, "details": self.broken_rules(schema, item)? });
             }

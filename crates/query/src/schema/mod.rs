@@ -12,7 +12,7 @@ use pulkdb_value::{
     compare, key,
 };
 
-use crate::filter::{Comparison, Matcher, Subject, TypeSet, ValueSet};
+use crate::filter::{Arrays, Comparison, Matcher, Subject, TypeSet, ValueSet};
 
 const ENCRYPTED_SUBTYPE: u8 = 6;
 /// An encrypted value names its own type after a kind byte and a key id.
@@ -163,7 +163,7 @@ fn with_property<T>(
     if path.depth() == 1 {
         return read(fields.get(path.as_str()));
     }
-    let values = Matcher::new(Subject::None, None, cx).reached(path, fields)?;
+    let values = Matcher::new(Subject::None, None, cx).reached(path, fields, Arrays::Whole)?;
     read(values.iter().map(Value::as_ref).find(|value| !value.is_missing()).unwrap_or_default())
 }
 

@@ -13,7 +13,7 @@ use pulkdb_value::{
 };
 
 use super::wording::{ALWAYS_FALSE, Wording, wording};
-use crate::filter::{Clause, Matcher, Node, Parser, Predicate, Subject, is_operator_document};
+use crate::filter::{Arrays, Clause, Matcher, Node, Parser, Predicate, Subject, is_operator_document};
 
 const MAX_CONSIDERED_VALUES: usize = 10;
 const MAX_QUOTED_SIZE: usize = 8 * 1024 * 1024;
@@ -170,7 +170,7 @@ impl<'a> Explainer<'a> {
                     let details = self.condition(clause, held)?;
                     causes.push_document(|out| {
                         out.push("index", index);
-                        if let Condition::Leaf(Leaf { node: Node::Schema(schema), .. }) = clause {
+                        if let Condition::Leaf(Leaf { node: Node::Schema(schema), .. }) = clause && !details.contains("specifiedAs") {
                             schema.annotate(out);
                         }
                         out.push("details", details);
@@ -214,6 +214,12 @@ impl<'a> Explainer<'a> {
         Ok(out.finish())
     }
 
+    /// mongod stops at the first document that lacks the path.
+    fn considered(&self, path: &Path, arrays: Arrays) -> Result<Vec<Value>> {
+        let reached = self.matcher().reached(path, self.document.as_ref(), arrays)?;
+        Ok(reached.into_iter().take_while(|value| !value.is_missing()).collect())
+    }
+
     /// `node` is a field's condition, or the conjunction that `$all` makes.
     fn field(&self, node: &Node, path: &Path, held: bool) -> Result<Document> {
         let predicate = if let Node::Field(_, predicate) = node { Some(predicate) } else { None };
@@ -222,8 +228,7 @@ impl<'a> Explainer<'a> {
         if matches!(predicate, Some(Predicate::Exists)) {
             return Ok(doc! { "reason": reason });
         }
-        let mut reached = self.matcher().reached(path, self.document.as_ref())?;
-        reached.truncate(reached.iter().position(Value::is_missing).unwrap_or(reached.len()));
+        let reached = self.considered(path, Arrays::Whole)?;
         if reached.is_empty() {
             return Ok(doc! { "reason": "field was missing" });
         }
@@ -232,11 +237,7 @@ impl<'a> Explainer<'a> {
         {
             reason = "could not find a valid geometry at the given path";
         }
-        let expand = |value: &Value| match value {
-            Value::Array(items) if !whole_arrays => items.to_vec(),
-            other => vec![other.clone()],
-        };
-        let values: Vec<_> = reached.iter().flat_map(expand).collect();
+        let values = if whole_arrays { reached } else { self.considered(path, Arrays::Elements)? };
         let mut out = DocumentBuilder::new();
         let seen = || values.iter().map(Value::kind);
         match expected.filter(|expected| !seen().any(|kind| expected.contains(kind))) {
