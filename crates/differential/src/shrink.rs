@@ -66,7 +66,9 @@ fn smaller_documents(document: &Document) -> Vec<Document> {
 /// A value's own parts, then the value with a part left out or made smaller.
 fn smaller_values(value: &Value) -> Vec<Value> {
     match value {
-        Value::Document(fields) if fields.contains("_id") => smaller_documents(fields).into_iter().map(Value::from).collect(),
+        Value::Document(fields) if fields.contains("_id") => {
+            smaller_documents(fields).into_iter().map(Value::from).collect()
+        }
         Value::Document(fields) => {
             let parts =
                 fields.iter().flat_map(|(_, part)| part.as_array().map_or(vec![part.clone()], Array::to_vec));

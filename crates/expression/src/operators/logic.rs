@@ -28,7 +28,8 @@ pub(super) static OPERATORS: &[Operator] = &[
         "$ifNull",
         AtLeast(2, (1257300, "$ifNull needs at least two arguments, had: {value}")),
         if_null,
-    ).folding(Folding::Custom(fold_if_null)),
+    )
+    .folding(Folding::Custom(fold_if_null)),
     Operator::custom("$switch", parse_switch, switch).folding(Folding::Custom(fold_switch)),
 ];
 

@@ -170,7 +170,9 @@ impl<'a> Explainer<'a> {
                     let details = self.condition(clause, held)?;
                     causes.push_document(|out| {
                         out.push("index", index);
-                        if let Condition::Leaf(Leaf { node: Node::Schema(schema), .. }) = clause && !details.contains("specifiedAs") {
+                        if let Condition::Leaf(Leaf { node: Node::Schema(schema), .. }) = clause
+                            && !details.contains("specifiedAs")
+                        {
                             schema.annotate(out);
                         }
                         out.push("details", details);
