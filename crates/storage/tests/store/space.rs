@@ -11,8 +11,8 @@ fn churn_levels_off() {
     let subject = Subject::disk(Options { cache_bytes: 4 * MB, oplog_bytes: Some(MB) });
     let store = &*subject.store;
     let rng = &mut fastrand::Rng::with_seed(0);
-    // Each round writes about 1 MB, and about 1.5 MB is ever live.
-    for round in seeds(40) {
+    // Each round writes about 1 MB, and about 1.5 MB is ever live. sled keeps some 15 MB of slack.
+    for round in seeds(60) {
         fill(store, 100 + round, 400, round);
         write(store, |txn| {
             txn.drop_space(99 + round);
@@ -24,7 +24,7 @@ fn churn_levels_off() {
         store.checkpoint().unwrap();
         let statistics = store.statistics();
         assert!(
-            statistics.disk_bytes < 16 * MB && statistics.log_bytes < 3 * MB,
+            statistics.disk_bytes < 24 * MB && statistics.log_bytes < 3 * MB,
             "round {round}: {statistics:?}"
         );
         assert!(statistics.cache_bytes < 4 * MB, "round {round}: {statistics:?}");
