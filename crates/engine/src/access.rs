@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::RwLockReadGuard;
 use pulkdb_storage::{Position, Snapshot, Transaction};
 use pulkdb_value::{Code, Context, Document, Result, Value};
 
@@ -95,7 +96,7 @@ impl Access {
         let mut conflicts = 0;
         loop {
             let mut txn = self.latest()?;
-            match work(&mut txn).and_then(|output| self.commit(&txn).map(|()| output)) {
+            match work(&mut txn).and_then(|output| self.commit(&txn, cx).map(|()| output)) {
                 Err(fault) if fault.code() == Code::WriteConflict => conflicts += 1,
                 outcome => return outcome,
             }
@@ -146,8 +147,9 @@ impl Access {
         self.attempt.map_or(Ok(false), |attempt| Ok(attempt.find(&self.latest()?, 0)?.is_some()))
     }
 
-    fn commit(&mut self, txn: &Txn) -> Result<()> {
+    fn commit(&mut self, txn: &Txn, cx: &Context) -> Result<()> {
         if !txn.store.is_empty() {
+            let _unlocked = self.engine.await_unlocked(cx)?;
             let position = self.engine.store().commit(&txn.store).map_err(storage_error)?;
             self.engine.observe(position);
             self.committed = Some(position);
@@ -160,11 +162,11 @@ impl Access {
         Ok(Txn { owner: Some(Arc::new(Owner::new(self.engine.clone(), identity))), ..self.read()? })
     }
 
-    pub fn commit_transaction(&mut self, mut txn: Txn, attempt: Attempt) -> Result<()> {
+    pub fn commit_transaction(&mut self, mut txn: Txn, attempt: Attempt, cx: &Context) -> Result<()> {
         if !txn.store.is_empty() {
             attempt.note(&mut txn, Attempt::COMMIT, Value::Null);
         }
-        self.commit(&txn)
+        self.commit(&txn, cx)
     }
 
     /// Whether the transaction was committed, be it before a restart or by another server.
@@ -183,6 +185,34 @@ impl Engine {
     /// The latest position that this server has read or written.
     pub fn cluster_time(&self) -> Position {
         Position(self.observed.load(Relaxed))
+    }
+
+    /// Holds back all commits, once those under way are done. Returns how many such locks there are.
+    pub fn lock_writes(&self) -> usize {
+        let mut locks = self.write_locks.write();
+        *locks += 1;
+        *locks
+    }
+
+    /// How many locks remain; `None` if there was none.
+    pub fn unlock_writes(&self) -> Option<usize> {
+        let mut locks = self.write_locks.write();
+        *locks = locks.checked_sub(1)?;
+        Some(*locks)
+    }
+
+    pub fn are_writes_locked(&self) -> bool {
+        *self.write_locks.read() > 0
+    }
+
+    fn await_unlocked(&self, cx: &Context) -> Result<RwLockReadGuard<'_, usize>> {
+        loop {
+            if let Some(unlocked) = self.write_locks.try_read().filter(|locks| **locks == 0) {
+                return Ok(unlocked);
+            }
+            cx.check_now()?;
+            cx.blocking(|| std::thread::sleep(Duration::from_millis(5)));
+        }
     }
 
     fn observe(&self, position: Position) {

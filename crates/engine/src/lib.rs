@@ -35,6 +35,7 @@ mod scan;
 mod settings;
 mod source;
 mod txn;
+mod validate;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
@@ -68,6 +69,8 @@ pub struct Engine {
     clock_offset: AtomicI64,
     /// Shared by the index builds that this server is running.
     builds: parking_lot::RwLock<()>,
+    /// How many times `fsync` has locked writes. Each commit holds it for reading.
+    write_locks: parking_lot::RwLock<usize>,
     pub cursors: Cursors,
     pub usage: plan::Usage,
     /// `notablescan`: a filter that no index serves is an error.
@@ -83,6 +86,7 @@ impl Engine {
             observed: AtomicU64::new(store.snapshot().map_or(0, |snapshot| snapshot.position().0)),
             clock_offset: AtomicI64::new(0),
             builds: Default::default(),
+            write_locks: parking_lot::RwLock::new(0),
             cursors: Cursors::default(),
             usage: plan::Usage::default(),
             forbids_scans: AtomicBool::new(false),

@@ -1,6 +1,6 @@
 //! Facts about the machine, or the container, that the server runs in.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs;
 use std::path::Path;
 
@@ -38,6 +38,19 @@ pub fn process() -> Process {
     let field = |at| status.rsplit(") ").next()?.split(' ').nth(at)?.parse::<u64>().ok();
     let [page_faults, mapped, pages] = [9, 20, 21].map(|at| field(at).unwrap_or(0));
     Process { resident: pages * page_size(), mapped, page_faults: page_faults as i64 }
+}
+
+/// The used and total bytes of the file system that holds `path`.
+pub fn disk_space(path: &Path) -> (u64, u64) {
+    let Ok(path) = CString::new(path.as_os_str().as_encoded_bytes()) else { return (0, 0) };
+    // SAFETY: zeros are a valid structure of numbers, and `statvfs` only reads the path and fills it.
+    let figures = unsafe {
+        let mut figures: libc::statvfs = std::mem::zeroed();
+        libc::statvfs(path.as_ptr(), &mut figures);
+        figures
+    };
+    let bytes = |blocks: libc::fsblkcnt_t| (blocks as u128 * figures.f_frsize as u128) as u64;
+    (bytes(figures.f_blocks - figures.f_bavail), bytes(figures.f_blocks))
 }
 
 pub fn cores() -> usize {

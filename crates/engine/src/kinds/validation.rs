@@ -1,11 +1,13 @@
 //! A collection's validator, with its `validationLevel` and `validationAction`.
 
+use std::borrow::Cow;
+
 use pulkdb_expression::Environment;
 use pulkdb_query::Validator;
 use pulkdb_value::{Code, Collation, Context, Document, Result, Value};
 use tracing::warn;
 
-use crate::Writer;
+use crate::{Collection, Txn, Writer};
 
 pub(crate) struct Validation {
     source: Document,
@@ -38,24 +40,20 @@ impl Validation {
         }))
     }
 
+    pub fn validator(&self, txn: &Txn, collection: &Collection) -> Result<Cow<'_, Validator>> {
+        match &self.parsed {
+            Some(validator) => Ok(Cow::Borrowed(validator)),
+            None => Validator::parse(
+                &self.source,
+                &txn.environment().with_collation(collection.collation.clone()),
+            )
+            .map(Cow::Owned),
+        }
+    }
+
     pub fn check(&self, writer: &Writer, old: Option<&Document>, new: &Document) -> Result<()> {
-        let (fresh, unlimited);
-        let validator = match &self.parsed {
-            Some(validator) => validator,
-            None => {
-                let environment =
-                    writer.txn.environment().with_collation(writer.collection.collation.clone());
-                fresh = Validator::parse(&self.source, &environment)?;
-                &fresh
-            }
-        };
-        let cx = match writer.cx {
-            Some(cx) => cx,
-            None => {
-                unlimited = Context::default();
-                &unlimited
-            }
-        };
+        let (validator, unlimited) = (self.validator(writer.txn, &writer.collection)?, Context::default());
+        let cx = writer.cx.unwrap_or(&unlimited);
         let fault = match validator.check(new, cx) {
             Err(fault) if fault.code() == Code::DocumentValidationFailure => fault,
             outcome => return outcome,

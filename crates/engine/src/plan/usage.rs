@@ -14,8 +14,8 @@ const MAX_SHAPES: usize = 10_000;
 
 #[derive(Default)]
 pub struct Usage {
-    /// How often each index has been read, and since when.
-    indexes: Mutex<HashMap<Space, (i64, i64)>>,
+    /// How often each space has been read, and since when.
+    reads: Mutex<HashMap<Space, (i64, i64)>>,
     shapes: Mutex<Shapes>,
 }
 
@@ -35,14 +35,18 @@ struct Lack {
 }
 
 impl Usage {
-    /// The reads of an index, and when counting began.
-    pub fn of_index(&self, space: Space) -> (i64, i64) {
-        *self.indexes.lock().entry(space).or_insert_with(|| (0, time::now()))
+    /// The reads of an index or the scans of a collection, and when counting began.
+    pub fn of(&self, space: Space) -> (i64, i64) {
+        *self.reads.lock().entry(space).or_insert_with(|| (0, time::now()))
+    }
+
+    fn count(&self, space: Space) {
+        self.reads.lock().entry(space).or_insert_with(|| (0, time::now())).0 += 1;
     }
 
     pub(crate) fn forget(&self, spaces: impl Iterator<Item = Space>) {
-        let mut indexes = self.indexes.lock();
-        spaces.for_each(|space| _ = indexes.remove(&space));
+        let mut reads = self.reads.lock();
+        spaces.for_each(|space| _ = reads.remove(&space));
     }
 
     /// Each shape, the most frequent first, and the number of queries that found no room.
@@ -112,11 +116,12 @@ impl Plan<'_> {
         let mut last = None;
         for index in single.into_iter().chain(self.path.scans().iter().map(|scan| &scan.index)) {
             if last.replace(index.space) != Some(index.space) {
-                usage.indexes.lock().entry(index.space).or_insert_with(|| (0, time::now())).0 += 1;
+                usage.count(index.space);
                 txn.examined.note_plan(Some(index));
             }
         }
         if matches!(self.path, AccessPath::Collection(_)) {
+            self.collection.iter().for_each(|collection| usage.count(collection.records));
             txn.examined.note_plan(None);
         }
         let sort = self.query.sort.as_deref().unwrap_or_default();

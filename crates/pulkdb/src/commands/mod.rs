@@ -6,7 +6,7 @@ pub mod aggregate;
 mod authentication;
 mod bulk_write;
 mod clock;
-mod collections;
+pub mod collections;
 mod cursors;
 mod default_concerns;
 mod explain;
@@ -14,6 +14,7 @@ mod fixtures;
 pub mod hello;
 mod indexes;
 mod information;
+mod integrity;
 mod parameters;
 mod read;
 mod replica_set;
@@ -48,13 +49,16 @@ static FAMILIES: &[&[Command]] = &[
     hello::COMMANDS,
     indexes::COMMANDS,
     information::COMMANDS,
+    integrity::COMMANDS,
     parameters::COMMANDS,
     read::COMMANDS,
     replica_set::COMMANDS,
     sessions::COMMANDS,
     storage::COMMANDS,
     crate::monitoring::profiler::COMMANDS,
+    crate::monitoring::sizes::COMMANDS,
     crate::monitoring::status::COMMANDS,
+    crate::stages::statistics::COMMANDS,
     crate::stages::operations::COMMANDS,
     write::COMMANDS,
 ];

@@ -44,8 +44,24 @@ impl Timed {
 pub struct CollectionUse {
     /// In the order of [`KINDS`].
     pub by_kind: [Timed; 6],
-    pub reads: Timed,
-    pub writes: Timed,
+    /// Of reads, writes, other commands, and whatever ran in a transaction.
+    pub latencies: [Latencies; 4],
+}
+
+#[derive(Clone, Default)]
+pub struct Latencies {
+    pub runs: Timed,
+    /// Counts by the highest bit of the microseconds taken.
+    pub histogram: [u32; 24],
+}
+
+/// Which of [`CollectionUse::latencies`] a command counts in, outside a transaction.
+pub fn latency_group(command: &str) -> usize {
+    match command {
+        "find" | "getMore" | "aggregate" | "count" | "distinct" => 0,
+        "insert" | "update" | "delete" | "findAndModify" | "bulkWrite" => 1,
+        _ => 2,
+    }
 }
 
 #[derive(Clone, Default)]
@@ -103,12 +119,11 @@ impl Counters {
                 .entry(key)
                 .or_insert_with(|| (Namespace::new(op.database, collection), CollectionUse::default()));
             used.by_kind[slot].add(run);
-            if op.access.committed().is_some() || op.command.retryable {
-                &mut used.writes
-            } else {
-                &mut used.reads
-            }
-            .add(run);
+            let latencies = &mut used.latencies
+                [if op.generic.in_transaction { 3 } else { latency_group(op.command.name) }];
+            latencies.runs.add(run);
+            let bucket = &mut latencies.histogram[time.as_micros().max(1).ilog2().min(23) as usize];
+            *bucket = bucket.saturating_add(1);
         }
     }
 

@@ -3,6 +3,7 @@
 pub mod counters;
 pub mod profiler;
 pub mod prometheus;
+pub mod sizes;
 pub mod status;
 
 use pulkdb_value::{Document, Result};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pulkdb_value::arguments::Flag;
 use pulkdb_value::{Array, Document, DocumentBuilder, Result, Value, arguments, array, doc, time};
 
-use super::counters::{KINDS, Timed, Totals};
+use super::counters::{KINDS, Timed, Totals, latency_group};
 use crate::auth::Action;
 use crate::commands::hello;
 use crate::dispatch::{Command, Operation};
@@ -123,12 +123,7 @@ fn latencies(_: &State, totals: &Totals) -> Document {
     let mut groups =
         [("reads", Timed::default()), ("writes", Timed::default()), ("commands", Timed::default())];
     for (name, (runs, _)) in &totals.commands {
-        let group = match *name {
-            "find" | "getMore" | "aggregate" | "count" | "distinct" => 0,
-            "insert" | "update" | "delete" | "findAndModify" | "bulkWrite" => 1,
-            _ => 2,
-        };
-        groups[group].1.add(*runs);
+        groups[latency_group(name)].1.add(*runs);
     }
     groups
         .into_iter()
@@ -217,10 +212,13 @@ fn top(op: &mut Operation) -> Result<Document> {
     totals.push("note", "all times in microseconds");
     for (namespace, used) in collections {
         let [insert, queries, update, remove, getmore, commands] = used.by_kind.map(show);
-        let mut total = used.reads;
-        total.add(used.writes);
+        let [mut reads, mut writes, others, in_transactions] = used.latencies.map(|latencies| latencies.runs);
+        reads.add(others);
+        writes.add(in_transactions);
+        let mut total = reads;
+        total.add(writes);
         let entry = doc! {
-            "total": show(total), "readLock": show(used.reads), "writeLock": show(used.writes), "queries": queries,
+            "total": show(total), "readLock": show(reads), "writeLock": show(writes), "queries": queries,
             "getmore": getmore, "insert": insert, "update": update, "remove": remove, "commands": commands,
         };
         totals.push(namespace.as_str(), txn.collection(&namespace)?.map(|_| entry));

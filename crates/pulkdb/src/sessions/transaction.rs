@@ -268,7 +268,7 @@ pub fn finish(op: &mut Operation, commit: bool) -> Result<()> {
     }
     let (txn, _open) = progress.take(op, key, number)?;
     if commit {
-        op.access.commit_transaction(txn, key.attempt(number)).map_err(conflict_in_transaction)?;
+        op.access.commit_transaction(txn, key.attempt(number), &op.cx).map_err(conflict_in_transaction)?;
         op.server.counters.transactions_committed.add(1);
         progress.phase = Phase::Committed(op.access.committed());
     }

@@ -3,6 +3,7 @@
 pub mod change_stream;
 pub mod operations;
 mod sessions;
+pub mod statistics;
 
 use std::sync::Arc;
 
@@ -15,7 +16,8 @@ use crate::dispatch::Operation;
 use crate::sessions::Owner;
 use crate::state::State;
 
-pub static ALL: &[&[StageKind]] = &[change_stream::STAGES, operations::STAGES, sessions::STAGES];
+pub static ALL: &[&[StageKind]] =
+    &[change_stream::STAGES, operations::STAGES, sessions::STAGES, statistics::STAGES];
 
 type Check = Box<dyn FnOnce(&Operation) -> Result<()> + Send>;
 

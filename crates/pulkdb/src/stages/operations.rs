@@ -112,7 +112,9 @@ fn current_op(op: &mut Operation) -> Result<Document> {
         .collect(op.server)
         .into_iter()
         .filter_map(|entry| filter.matches(&entry, &op.cx).map(|kept| kept.then_some(entry)).transpose());
-    Ok(doc! { "inprog": kept.collect::<Result<Array>>()? })
+    Ok(
+        doc! { "inprog": kept.collect::<Result<Array>>()?, "fsyncLock": op.server.engine.are_writes_locked().then_some(true) },
+    )
 }
 
 fn kill_op(op: &mut Operation) -> Result<Document> {
