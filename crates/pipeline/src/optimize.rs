@@ -1,6 +1,7 @@
 //! Rewrites stages into cheaper ones that give the same rows, and gives the scan what it can use.
 //!
-//! 1. Conditions of a `$match` move ahead of the stages that do not affect them.
+//! 1. Conditions of a `$match` move ahead of the stages that do not affect them or only rename
+//!    their field, and into both sides of a `$unionWith`.
 //! 2. `$skip` and `$limit` move ahead of stages that turn one row into one, and a `$sort` before
 //!    them keeps only the rows they let through.
 //! 3. Stages that copy or hold rows learn which fields are read later, and carry only those.
@@ -11,15 +12,19 @@
 use std::collections::BTreeSet;
 
 use pulkdb_expression::{Dependencies, SortKey};
-use pulkdb_query::{Filter, Node};
+use pulkdb_query::{Filter, Node, Predicate};
 use pulkdb_value::{Meta, Path, Result};
 
 use crate::edit::Carried;
-use crate::stages::{Attach, GeoNear, Group, Limit, Match, Reshape, Sample, Skip, SortStage, Unwind};
+use crate::stages::{
+    Attach, GeoNear, Group, Limit, Match, Reshape, Sample, Skip, SortStage, UnionWith, Unwind,
+};
 use crate::{Cursor, Pipeline, Run, ScanRequest, Stage, cursors};
 
 /// Past this, looking a name up costs more than copying its field.
 const MAX_CARRIED_FIELDS: usize = 16;
+/// Bounds the work of planning a huge filter.
+const MAX_MOVED_CONDITIONS: usize = 64;
 
 /// An optimized pipeline.
 #[derive(Clone)]
@@ -162,21 +167,43 @@ fn place_filter(stages: &mut Vec<Stage>, filter: Filter) {
             }
             continue;
         }
-        let (ahead, behind): (Vec<_>, Vec<_>) =
-            filter.root.conjuncts().iter().cloned().partition(|condition| {
-                let mut needs = Dependencies::default();
-                condition.dependencies(&mut needs);
-                !(needs.whole_document || needs.random || needs.reads_any_meta() || needs.fields.is_empty())
-                    && needs.fields.iter().all(|path| earlier.operation.commutes_with_filter(path))
-            });
+        let (mut ahead, mut behind) = (Vec::new(), Vec::new());
+        for (at, condition) in filter.root.conjuncts().iter().enumerate() {
+            match (at < MAX_MOVED_CONDITIONS).then(|| move_ahead(condition, &earlier)).flatten() {
+                Some(moved) => ahead.push(moved),
+                None => behind.push(condition.clone()),
+            }
+        }
         let join = |nodes: Vec<Node>| {
             (!nodes.is_empty()).then(|| Filter::new(Node::And(nodes), filter.collation.clone()))
         };
         passed.extend(join(behind).map(Match::stage));
-        passed.push(earlier);
         moving = join(ahead);
+        passed.push(match (earlier.get::<UnionWith>(), &moving) {
+            (Some(union), Some(filter)) => Stage::new(earlier.name, union.filtered(filter.clone())),
+            _ => earlier,
+        });
     }
     stages.extend(passed.into_iter().rev());
+}
+
+/// The condition that does before `stage` what `condition` does after it.
+fn move_ahead(condition: &Node, stage: &Stage) -> Option<Node> {
+    let mut needs = Dependencies::default();
+    condition.dependencies(&mut needs);
+    if needs.whole_document || needs.random || needs.reads_any_meta() || needs.fields.is_empty() {
+        return None;
+    } else if needs.fields.iter().all(|path| stage.operation.commutes_with_filter(path)) {
+        return Some(condition.clone());
+    }
+    // These hold alike for missing and null and for all equal values, as a group's rows may differ.
+    match condition {
+        Node::Field(_, Predicate::In(set)) if !set.patterns().is_empty() => None,
+        Node::Field(path, predicate @ (Predicate::Compare(..) | Predicate::In(_))) => {
+            Some(Node::Field(stage.operation.renamed_from(path)?, predicate.clone()))
+        }
+        _ => None,
+    }
 }
 
 /// How many rows the `$skip`s and `$limit`s at the start of `stages` read at most.

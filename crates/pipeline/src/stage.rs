@@ -75,6 +75,11 @@ pub trait Operation: Any + Send + Sync {
         false
     }
 
+    /// The input path whose value the output has at `path`, if a filter may test that instead.
+    fn renamed_from(&self, _path: &Path) -> Option<Path> {
+        None
+    }
+
     /// Whether each row gives exactly one, whatever the others are.
     fn is_one_to_one(&self) -> bool {
         false

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, Expression, check_field_name, check_nesting};
+use pulkdb_query::Filter;
 use pulkdb_value::{
-    Array, Code, Document, DocumentBuilder, Meta, Namespace, Result, Row, Str, Value, ValueRef, arguments,
-    bail, doc, ensure, error,
+    Array, Code, Document, DocumentBuilder, Meta, Namespace, Path, Result, Row, Str, Value, ValueRef,
+    arguments, bail, doc, ensure, error,
 };
 
 use super::fusion::is_fusion;
@@ -87,7 +88,7 @@ arguments! {
     struct UnionOptions { coll: Option<Str>, pipeline: Option<Value> }
 }
 
-struct UnionWith(Pipeline);
+pub(crate) struct UnionWith(Pipeline);
 
 fn union_with(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     let UnionOptions { coll, pipeline } = match argument {
@@ -111,6 +112,15 @@ fn check_folding(inner: &Pipeline) -> Result<()> {
     inner.context.check_folding().map_err(|error| error.context("Failed to optimize pipeline"))
 }
 
+impl UnionWith {
+    /// The same union with a filter at the end of its own pipeline.
+    pub fn filtered(&self, filter: Filter) -> Self {
+        let mut pipeline = self.0.clone();
+        pipeline.written.push(Match::written(filter));
+        Self(pipeline)
+    }
+}
+
 impl Operation for UnionWith {
     fn open(self: Arc<Self>, input: Box<dyn Cursor>, run: Run) -> Result<Box<dyn Cursor>> {
         let plan = self.0.plan(run)?;
@@ -125,6 +135,11 @@ impl Operation for UnionWith {
 
     fn dependencies(&self, needs: &mut Dependencies) -> Option<()> {
         self.0.outer_dependencies(needs)
+    }
+
+    /// Provided that the filter is also given to [`UnionWith::filtered`].
+    fn commutes_with_filter(&self, _: &Path) -> bool {
+        true
     }
 
     fn update_meta(&self, available: &mut Vec<Meta>) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use pulkdb_expression::{Dependencies, Expression, parse_field_path};
-use pulkdb_query::{Features, Filter};
+use pulkdb_query::{Features, Filter, Node, Predicate};
 use pulkdb_value::{
     Array, Code, Document, Path, Result, Row, Value, ValueRef, array, bail, doc, ensure, key,
 };
@@ -24,6 +24,8 @@ struct GraphLookup {
     start_with: Expression,
     connect_from: Path,
     connect_to: Path,
+    /// Whether a document has a `connectToField`.
+    has_field: Filter,
     depth_field: Option<Path>,
     max_depth: Option<i64>,
 }
@@ -72,6 +74,7 @@ fn parse(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
         start_with,
         connect_from: parse_field_path(from)?,
         connect_to: parse_field_path(to)?,
+        has_field: Filter::new(Node::Field(to.into(), Predicate::Exists), None),
         depth_field: text("depthField").map(parse_field_path).transpose()?,
         max_depth,
     };
@@ -141,8 +144,8 @@ impl GraphLookup {
                     run,
                     |mut other| {
                         // Unlike in `$lookup`, null does not find a missing field.
-                        let connects = value != Value::Null
-                            || local_values(&other, &self.connect_to).contains(&ValueRef::Null);
+                        let connects =
+                            value != Value::Null || self.has_field.matches(&other.document, run.cx)?;
                         if !connects || !visited.insert(identity(&other.document)) {
                             return Ok(());
                         }

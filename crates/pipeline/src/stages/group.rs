@@ -175,6 +175,15 @@ impl Operation for Group {
         true
     }
 
+    fn renamed_from(&self, path: &Path) -> Option<Path> {
+        let place = match (&self.names, path.as_str().strip_prefix("_id")?) {
+            (None, "") => 0,
+            (Some(names), rest) => names.iter().position(|name| rest.strip_prefix('.') == Some(name))?,
+            _ => return None,
+        };
+        self.parts[place].as_field_path().filter(|source| source.depth() == 1).cloned()
+    }
+
     fn update_meta(&self, available: &mut Vec<Meta>) {
         available.clear();
     }

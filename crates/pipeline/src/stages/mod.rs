@@ -24,6 +24,7 @@ mod unwind;
 mod window;
 
 pub(crate) use attach::Attach;
+pub(crate) use combine::UnionWith;
 pub(crate) use fusion::is_fusion;
 pub(crate) use geo_near::GeoNear;
 pub(crate) use group::Group;

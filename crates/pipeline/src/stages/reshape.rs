@@ -147,6 +147,14 @@ impl Operation for Reshape {
         matches!(self, Self::Project(projection) if projection.leaves_unchanged(path))
     }
 
+    fn renamed_from(&self, path: &Path) -> Option<Path> {
+        let Self::Project(projection) = self else { return None };
+        let rule = projection.to_document().get(path.part(0));
+        // A dotted source would gather values from arrays.
+        let source = Path::new(rule.as_str()?.strip_prefix('$').filter(|name| !name.contains(['$', '.']))?);
+        Some(if path.depth() == 1 { source } else { source.join(path.suffix(1)) })
+    }
+
     fn is_one_to_one(&self) -> bool {
         true
     }

@@ -8,6 +8,7 @@ use pulkdb_value::{Meta, Path, Result, Row, Value, arguments, bail, doc, ensure,
 
 use crate::Trait::{InChangeStream, Selects};
 use crate::edit::Carried;
+use crate::pipeline::Written;
 use crate::{Cursor, Memory, Operation, ParseContext, Run, Sort, Stage, StageKind, cursors, sorter};
 
 pub(super) static STAGES: &[StageKind] = &[
@@ -45,6 +46,11 @@ impl Match {
             "$match with $text is only allowed as the first pipeline stage"
         );
         Ok(())
+    }
+
+    /// The stage as if the user had written it.
+    pub fn written(filter: Filter) -> Written {
+        Written { kind: &STAGES[0], argument: filter.to_document().into(), stages: vec![Self::stage(filter)] }
     }
 
     pub fn searches_text(&self) -> bool {

@@ -5,6 +5,7 @@ use pulkdb_pipeline::{ParseContext, Pipeline, Run, Trait, cursors};
 use pulkdb_value::arguments::{Flag, Switch};
 use pulkdb_value::{Array, Code, Document, Error, Namespace, Result, Value, arguments, bail, ensure, error};
 
+use super::collections::{Uuid, check_uuid, resolve};
 use super::explain;
 use super::read::FIRST_BATCH;
 use crate::dispatch::{Command, Ending, Level, Operation, check_hint};
@@ -28,6 +29,7 @@ arguments! {
         hint: Option<Value>,
         collation: Option<Document>,
         r#let: Option<Document>,
+        uuid as "collectionUUID": Option<Uuid>,
         _bypass_document_validation: Flag,
     }
 
@@ -50,6 +52,7 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
         ),
     };
     let txn = op.access.read()?;
+    check_uuid(&txn, &namespace, arguments.uuid.as_ref())?;
     let mut base = op.environment(&txn);
     base.let_precedes_clock = true;
     let settings = Settings {
@@ -66,9 +69,8 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
     context.host = Some(host.clone());
     let mut pipeline = parse(op, stages, context)?;
     pipeline.hint = hint;
-    let is_series = |namespace: &Namespace| {
-        Ok(super::collections::resolve(&txn, namespace)?.is_some_and(|it| it.series.is_some()))
-    };
+    let is_series =
+        |namespace: &Namespace| Ok(resolve(&txn, namespace)?.is_some_and(|it| it.series.is_some()));
     pipeline.check_fusions(&is_series)?;
     match pipeline.output() {
         Some(output) => check_output(output, &txn)?,
