@@ -10,7 +10,7 @@ use pulkdb_storage::{Direction, Space};
 use pulkdb_value::{Binary, Code, Document, Namespace, Result, Value, bail, doc, ensure};
 
 use crate::txn::storage_error;
-use crate::{Collection, EventKind, Index, Txn};
+use crate::{BUCKETS_PREFIX, Collection, EventKind, Index, Txn};
 
 /// Keyed by `database.collection`.
 const CATALOG: Space = 1;
@@ -40,9 +40,10 @@ fn key(namespace: &Namespace) -> &[u8] {
 
 impl Txn {
     pub fn collection(&self, namespace: &Namespace) -> Result<Option<Arc<Collection>>> {
-        self.get(CATALOG, key(namespace))?
-            .map(|entry| self.engine.catalog.compile(namespace, entry))
-            .transpose()
+        match self.get(CATALOG, key(namespace))? {
+            Some(entry) => self.engine.catalog.compile(namespace, entry).map(Some),
+            None => self.buckets_view(namespace),
+        }
     }
 
     /// A database's collections and views, by name.
@@ -94,6 +95,11 @@ impl Txn {
     /// Creates a collection or view from options that have been validated. They may include an `idIndex`.
     pub fn create(&mut self, namespace: &Namespace, options: Document) -> Result<Arc<Collection>> {
         namespace.check_creatable()?;
+        ensure!(
+            !namespace.collection().starts_with(BUCKETS_PREFIX),
+            Code::IllegalOperation,
+            "Creation of a timeseries bucket collection without timeseries options is not allowed"
+        );
         ensure!(
             self.collection(namespace)?.is_none(),
             Code::NamespaceExists,

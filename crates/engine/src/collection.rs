@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use pulkdb_storage::Space;
-use pulkdb_value::{
-    Array, Binary, Code, Collation, Document, Namespace, Result, Value, arguments, bail, doc, ensure,
-};
+use pulkdb_value::{Array, Binary, Code, Collation, Document, Namespace, Result, arguments, doc, ensure};
 
 use crate::kinds::Validation;
 use crate::{Cap, Index, TimeSeries};
@@ -188,23 +186,4 @@ impl Collection {
 /// The `collation` field of collection options or of an index specification.
 pub(crate) fn collation_of(options: &Document) -> Result<Option<Collation>> {
     options.get("collation").as_document().map_or(Ok(None), Collation::parse)
-}
-
-/// Checks a `storageEngine` option. Its settings are kept for `listCollections` and dumps, and have no effect.
-pub fn check_storage_engine(engines: &Document) -> Result<()> {
-    for (engine, settings) in engines.iter() {
-        let Value::Document(settings) = settings else {
-            bail!(Code::BadValue, "'storageEngine.{engine}' has to be an embedded document.")
-        };
-        ensure!(
-            engine == "wiredTiger",
-            Code::InvalidOptions,
-            "{engine} is not a registered storage engine for this server"
-        );
-        for (name, value) in settings.iter() {
-            ensure!(name == "configString", Code::InvalidOptions, "'{name}' is not a supported option.");
-            ensure!(value.as_str().is_some(), Code::TypeMismatch, "'configString' must be a string.");
-        }
-    }
-    Ok(())
 }

@@ -120,7 +120,10 @@ impl Txn {
             "database {fork} already exists; drop it or pick another name"
         );
         let originals = self.collections(database)?;
-        self.install_copies(originals.iter().map(|original| &**original), fork)
+        // `system.views` names its database in every entry, so the fork writes its own.
+        let copied = originals.iter().filter(|original| original.namespace.collection() != "system.views");
+        self.install_copies(copied.map(|original| &**original), fork)?;
+        self.collections(fork)?.iter().try_for_each(|copy| self.mirror_view(copy, true))
     }
 
     fn install_copies<'a>(

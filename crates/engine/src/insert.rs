@@ -3,7 +3,7 @@
 use pulkdb_query::finish_insert;
 use pulkdb_value::{Array, Code, Context, Document, Error, Namespace, Result, Value, array, error};
 
-use crate::{Access, Receipt, Writer};
+use crate::{Access, BUCKETS_PREFIX, Receipt, Writer};
 
 const COMMIT_DOCUMENTS: usize = 1024;
 const COMMIT_BYTES: usize = 4 << 20;
@@ -59,6 +59,9 @@ pub fn insert(
     documents: &[Document],
     options: InsertOptions,
 ) -> Inserted {
+    if namespace.collection().starts_with(BUCKETS_PREFIX) {
+        return insert_buckets(access, cx, namespace, documents, options.ordered);
+    }
     let mut total = Inserted::default();
     let mut start = 0;
     while start < documents.len() && (total.errors.is_empty() || !options.ordered) {
@@ -105,6 +108,28 @@ pub fn insert(
             }
         }
         start += chunk.len();
+    }
+    total
+}
+
+/// Each bucket's measurements are one commit.
+fn insert_buckets(
+    access: &mut Access,
+    cx: &Context,
+    namespace: &Namespace,
+    buckets: &[Document],
+    ordered: bool,
+) -> Inserted {
+    let mut total = Inserted::default();
+    for (at, bucket) in buckets.iter().enumerate() {
+        let one = || Inserted { count: 1, errors: Vec::new() };
+        match access.write_once(cx, |txn| txn.insert_bucket(namespace, bucket, cx).map(|()| one())) {
+            Ok(inserted) => total.count += inserted.count,
+            Err(fault) => total.errors.push((at, fault)),
+        }
+        if ordered && !total.errors.is_empty() {
+            break;
+        }
     }
     total
 }

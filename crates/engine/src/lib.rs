@@ -34,6 +34,7 @@ mod records;
 mod scan;
 mod settings;
 mod source;
+mod storage_options;
 mod txn;
 mod validate;
 
@@ -44,7 +45,7 @@ use pulkdb_storage::Store;
 
 pub use access::Access;
 pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token};
-pub use collection::{Collection, check_storage_engine};
+pub use collection::Collection;
 pub use cursors::{ClientCursor, CursorInfo, Cursors};
 pub use explain_pipeline::explain_pipeline;
 pub use find::{Find, Wanted};
@@ -58,6 +59,7 @@ pub use plan::{Plan, PlanStage, Query, Verbosity, natural};
 pub use receipts::{Attempt, Receipt};
 pub use records::Writer;
 pub use settings::Settings;
+pub use storage_options::check_storage_engine;
 pub use txn::{Examined, Txn, storage_error};
 
 pub struct Engine {

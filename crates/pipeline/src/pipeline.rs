@@ -317,7 +317,8 @@ impl Pipeline {
         ensure!(
             view.collation == self.context.environment.collation,
             Code::OptionNotSupportedOnView,
-            "Cannot override a view's default collation"
+            "Cannot override a view's default collation{}",
+            if self.context.is_nested() { self.namespace().as_str() } else { "" }
         );
         let context = ParseContext { namespace: view.collection, ..self.context.clone() };
         let mut joined = Self::parse_stages(&view.pipeline, &context)?;

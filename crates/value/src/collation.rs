@@ -52,6 +52,22 @@ arguments! {
     }
 }
 
+impl Spec {
+    fn check_names(&self, parent: &str) -> Result<()> {
+        let options = [
+            ("caseFirst", &self.case_first, "upper lower off"),
+            ("alternate", &self.alternate, "shifted non-ignorable"),
+            ("maxVariable", &self.max_variable, "punct space"),
+        ];
+        options.into_iter().try_for_each(|(option, given, names)| match given {
+            Some(name) if !listed(names, name) => {
+                Err(arguments::bad_enumeration(format_args!("{parent}.{option}"), name))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
 /// A collation other than `simple`, which is `None` wherever one is optional. Cloning is cheap.
 #[derive(Clone)]
 pub struct Collation(Arc<(Document, CollatorBorrowed<'static>)>);
@@ -64,12 +80,8 @@ impl Collation {
         }
         let spec: Spec = arguments::parse(document, "collation")?;
         arguments::check_range("strength", spec.strength.into(), 0, 5)?;
+        spec.check_names("collation")?;
         if spec.locale == "simple" {
-            ensure!(
-                document.len() == 1,
-                Code::FailedToParse,
-                "If locale=simple, no other fields should be present in: {document}"
-            );
             return Ok(None);
         }
         let (language, locale) = parse_locale(&spec.locale, document)?;
@@ -88,8 +100,7 @@ impl Collation {
         preferences.case_first = Some(match case_first {
             "upper" => CollationCaseFirst::Upper,
             "lower" => CollationCaseFirst::Lower,
-            "off" => CollationCaseFirst::False,
-            other => return Err(arguments::bad_enumeration("collation.caseFirst", other)),
+            _ => CollationCaseFirst::False,
         });
         preferences.numeric_ordering = Some(if spec.numeric_ordering {
             CollationNumericOrdering::True
@@ -99,13 +110,11 @@ impl Collation {
         options.case_level = Some(if spec.case_level { CaseLevel::On } else { CaseLevel::Off });
         options.alternate_handling = Some(match alternate {
             "shifted" => AlternateHandling::Shifted,
-            "non-ignorable" => AlternateHandling::NonIgnorable,
-            other => return Err(arguments::bad_enumeration("collation.alternate", other)),
+            _ => AlternateHandling::NonIgnorable,
         });
         options.max_variable = Some(match max_variable {
-            "punct" => MaxVariable::Punctuation,
             "space" => MaxVariable::Space,
-            other => return Err(arguments::bad_enumeration("collation.maxVariable", other)),
+            _ => MaxVariable::Punctuation,
         });
         options.strength = Some(match spec.strength {
             1 => Strength::Primary,
@@ -162,6 +171,7 @@ impl Collation {
     /// The `collation` of `create`, whose options default to the same values whatever the locale.
     pub fn parse_for_collection(document: &Document) -> Result<Option<Self>> {
         let spec: Spec = arguments::parse(document, "create.collation")?;
+        spec.check_names("create.collation")?;
         if spec.locale == "simple" {
             return Ok(None);
         }
@@ -186,6 +196,16 @@ impl Collation {
 
     pub fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
         self.0.1.compare_utf8(a, b)
+    }
+
+    /// A sort key for messages. mongod's older ICU has the Latin letters two places earlier.
+    pub fn shown_key(&self, text: &str) -> String {
+        let mut key = self.sort_key(text.as_bytes());
+        if text.chars().all(|letter| letter.is_alphanumeric() && letter < 'ƀ' || letter == ' ') {
+            let letters = key.iter_mut().take_while(|weight| **weight != 1);
+            letters.filter(|weight| (0x2B..=0x5D).contains(*weight)).for_each(|weight| *weight -= 2);
+        }
+        crate::display::hex(&key)
     }
 
     /// Bytes that order as [`Collation::compare`] orders the text.

@@ -3,7 +3,20 @@
 use bytes::Bytes;
 
 use crate::document::{length_at, nul_position, value_size};
-use crate::{Code, Document, MAX_DEPTH, Result, ValueRef, ensure, error};
+use crate::{Code, Document, Error, MAX_DEPTH, Result, Value, ValueRef, ensure, error};
+
+const TOO_DEEP: &str = "BSONObj exceeds maximum nested object depth in element with field name '";
+
+impl Value {
+    /// Validates the element at the front of `bytes`, which has an empty name, and splits it off.
+    pub fn parse_unnamed(bytes: &mut &[u8]) -> Result<Self> {
+        let size = if let [tag, 0, value @ ..] = *bytes { value_size(*tag, value) } else { None };
+        let element = size.and_then(|size| bytes.split_off(..size.checked_add(2)?));
+        let element = element.ok_or_else(|| error!(Code::InvalidBSON, "Incorrect BSON length"))?;
+        Ok(Document::parse([&(element.len() as u32 + 5).to_le_bytes(), element, &[0]].concat().into())?
+            .get(""))
+    }
+}
 
 impl Document {
     /// Validates exactly one document: lengths, types, terminators, names and depth.
@@ -21,7 +34,7 @@ impl Document {
 }
 
 fn check_document(bytes: &[u8], levels: usize) -> Result<()> {
-    ensure!(levels > 0, Code::Overflow, "BSONObj exceeds maximum nested object depth");
+    ensure!(levels > 0, Code::Overflow, "{TOO_DEEP}' in object with unknown _id");
     ensure!(
         bytes.len() >= 5 && length_at(bytes, 0) == bytes.len(),
         Code::InvalidBSON,
@@ -42,10 +55,18 @@ fn check_document(bytes: &[u8], levels: usize) -> Result<()> {
         let size = value_size(*tag, tail)
             .ok_or_else(|| error!(Code::InvalidBSON, "Unrecognized BSON type {}", *tag as i8))?;
         ensure!(size < tail.len(), Code::InvalidBSON, "BSON size is larger than buffer size");
-        check_value(*tag, &tail[..size], levels)?;
+        check_value(*tag, &tail[..size], levels).map_err(|fault| inside(name, fault))?;
         rest = &tail[size..];
     }
     Ok(())
+}
+
+/// Adds a field to the front of the path in a complaint about depth.
+#[cold]
+fn inside(name: &[u8], fault: Error) -> Error {
+    let Some(path) = fault.message().strip_prefix(TOO_DEEP) else { return fault };
+    let dot = if path.starts_with("' in object") { "" } else { "." };
+    error!(Code::Overflow, "{TOO_DEEP}{}{dot}{path}", String::from_utf8_lossy(&name[..name.len().min(256)]))
 }
 
 #[inline]

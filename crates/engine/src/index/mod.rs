@@ -19,8 +19,7 @@ mod wildcard;
 use pulkdb_query::Filter;
 use pulkdb_storage::Space;
 use pulkdb_value::{
-    Array, Code, Collation, Document, Error, Namespace, Path, Result, Str, Value, arguments, display, doc,
-    error,
+    Array, Code, Collation, Document, Error, Namespace, Path, Result, Str, Value, arguments, doc, error,
 };
 
 pub(crate) use build::drop_orphans;
@@ -218,29 +217,54 @@ impl Index {
 
     pub(crate) fn duplicate_key(&self, namespace: &Namespace, document: &Document, fields: &[u8]) -> Error {
         let values = self.key_document(document, fields);
-        if self.is_clustered() {
-            return error!(
-                Code::DuplicateKey,
-                "E11000 duplicate key error collection: {namespace} dup key: {values} found value: {{}}"
-            )
-            .with_details(doc! { "keyPattern": self.pattern, "keyValue": values, "foundValue": doc! {} });
-        }
-        let (mut shown, mut collation) = (values.clone(), String::new());
-        if let Some(collator) = &self.collation {
-            let collated = |value: Value| match value {
-                Value::String(text) => {
-                    format!("CollationKey(0x{})", display::hex(&collator.sort_key(text.as_bytes()))).into()
-                }
-                other => other,
-            };
-            shown = values.iter().map(|(name, value)| (name, collated(value))).collect();
-            collation = format!(" collation: {}", collator.to_document());
-        }
-        let name = &self.name;
+        let plain = doc! { "keyPattern": self.pattern, "keyValue": values };
+        let (shown, details) = match &self.collation {
+            _ if self.is_clustered() => return clustered_duplicate(namespace, &values, &plain),
+            None => (format!("dup key: {values}"), plain),
+            Some(collation) => {
+                let collated = |wrap: fn(String) -> String| -> Document {
+                    let key = |value: Value| {
+                        value.as_str().map_or(value.clone(), |text| wrap(collation.shown_key(text)).into())
+                    };
+                    values.iter().map(|(name, value)| (name, key(value))).collect()
+                };
+                let encoded: Array = values.iter().map(|(_, value)| value.as_str().is_some()).collect();
+                let options = collation.to_document();
+                let details = doc! {
+                    "keyPattern": self.pattern,
+                    "keyValue": collated(|key| key),
+                    "hexEncoded": encoded.iter().any(|flag| flag.is_truthy()).then_some(&encoded),
+                    "collation": options,
+                };
+                (
+                    format!(
+                        "collation: {options} dup key: {}",
+                        collated(|key| format!("CollationKey(0x{key})"))
+                    ),
+                    details,
+                )
+            }
+        };
         error!(
             Code::DuplicateKey,
-            "E11000 duplicate key error collection: {namespace} index: {name}{collation} dup key: {shown}"
+            "E11000 duplicate key error collection: {namespace} index: {} {shown}", self.name
         )
-        .with_details(doc! { "keyPattern": self.pattern, "keyValue": values })
+        .with_details(details)
+    }
+}
+
+/// mongod reads the duplicate back from a record id, which has lost its type, and fails on all but whole numbers.
+fn clustered_duplicate(namespace: &Namespace, values: &Document, details: &Document) -> Error {
+    match values.get_ref("_id").as_f64() {
+        Some(id) if id.is_nan() => error!(50819, "KeyString format error: Invalid type bits for numeric NaN"),
+        Some(id) if id.abs() > i64::MAX as f64 => {
+            error!(50826, "KeyString format error: Unexpected type of large number.")
+        }
+        Some(id) if id.fract() != 0.0 => error!(50810, "KeyString format error: Expected type Decimal."),
+        _ => error!(
+            Code::DuplicateKey,
+            "E11000 duplicate key error collection: {namespace} dup key: {values} found value: {{}}"
+        )
+        .with_details(details.with("foundValue", doc! {})),
     }
 }

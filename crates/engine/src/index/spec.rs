@@ -354,7 +354,15 @@ fn check_partial(spec: &Document, filter: &Filter) -> Result<()> {
         Code::CannotCreateIndex,
         "cannot mix \"partialFilterExpression\" and \"sparse\" options"
     );
-    check_partial_node(&filter.root, 1)
+    // Parsing has turned a `$nor` of one clause into a `$not`.
+    let is_nor = spec
+        .get_ref("partialFilterExpression")
+        .as_document()
+        .is_some_and(|written| !written.get("$nor").is_missing());
+    match &filter.root {
+        Node::Not(clause) if is_nor => check_partial_node(&Node::Nor(vec![Node::clone(clause)]), 1),
+        root => check_partial_node(root, 1),
+    }
 }
 
 fn check_partial_node(node: &Node, depth: usize) -> Result<()> {

@@ -94,13 +94,20 @@ impl Txn {
 
     /// [`Txn::convert_to_capped`] on a copy.
     pub fn clone_as_capped(&mut self, source: &Collection, target: &Namespace, size: i64) -> Result<()> {
+        let existing = self.collection(target)?;
+        existing.as_deref().map(Collection::refuse_view).transpose()?;
         ensure!(
-            self.collection(target)?.is_none(),
+            existing.is_none(),
             Code::NamespaceExists,
             "cloneCollectionAsCapped failed - destination collection {target} already exists. source collection: {}",
             source.namespace
         );
-        target.check_creatable()?;
+        target.check_writable()?;
+        ensure!(
+            !target.collection().starts_with(super::BUCKETS_PREFIX),
+            Code::IllegalOperation,
+            "Cannot convert a timeseries collection to a capped collection"
+        );
         let mut capped = self.capped_version(source, target, size)?;
         let indexes = capped.indexes.iter_mut().map(|index| &mut Arc::make_mut(index).space);
         for space in indexes.chain([&mut capped.records]) {

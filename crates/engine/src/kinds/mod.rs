@@ -3,7 +3,9 @@
 //! A plain collection has none of these, and its writes pay one test for them all.
 
 mod bucketing;
+mod buckets;
 mod capped;
+mod column;
 mod expiry;
 mod series;
 mod validation;

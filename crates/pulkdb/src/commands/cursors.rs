@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use pulkdb_engine::{ClientCursor, CursorInfo, Txn, storage_error};
-use pulkdb_pipeline::{Run, cursors};
+use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_storage::Position;
 use pulkdb_value::arguments::{Field, FromArgument, wrong_type};
 use pulkdb_value::{
@@ -37,8 +37,27 @@ pub fn list(
     options: Option<CursorOptions>,
 ) -> Result<Document> {
     let size = options.and_then(|options| options.batch_size).unwrap_or(u64::MAX);
-    let ending = if results.is_empty() { Ending::Close } else { Ending::LookAhead };
-    op.first_batch(&op.access.read()?, op.cursor(namespace, cursors::rows(results)), size, ending)
+    let ending = if results.is_empty() { Ending::Close } else { Ending::Keep };
+    op.first_batch(
+        &op.access.read()?,
+        op.cursor(namespace, Box::new(Listing(results.into_iter()))),
+        size,
+        ending,
+    )
+}
+
+/// Unlike a query, it knows that it has ended along with its last result.
+struct Listing(std::vec::IntoIter<Document>);
+
+impl Cursor for Listing {
+    fn pull(&mut self, _: Run, sink: Sink) -> Result<Progress> {
+        while let Some(result) = self.0.next() {
+            if sink(result.into())? == Flow::Stop && self.0.len() > 0 {
+                return Ok(Progress::Paused);
+            }
+        }
+        Ok(Progress::Exhausted)
+    }
 }
 
 /// No other type of number will do.

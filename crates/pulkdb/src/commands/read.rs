@@ -193,6 +193,10 @@ fn distinct(op: &mut Operation) -> Result<Document> {
         fault.context(format_args!("Executor error during distinct command on namespace: {namespace}"))
     })?;
     let time = op.access.snapshot.as_ref().map(|snapshot| Value::Timestamp(snapshot.position().0));
+    // mongod answers for a view by way of an aggregation, and then `ok` is an integer.
+    if txn.collection(&namespace)?.is_some_and(|collection| collection.view_definition().is_some()) {
+        op.trailer = op.trailer.with("ok", 1);
+    }
     Ok(doc! { "values": values.values().collect::<Array>(), "atClusterTime": time })
 }
 

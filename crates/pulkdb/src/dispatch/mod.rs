@@ -241,7 +241,7 @@ fn trailer(op: &Operation, failure: Option<&Error>) -> Document {
     static NO_SIGNATURE: LazyLock<Document> =
         LazyLock::new(|| doc! { "hash": Binary::new(0, &[0; 20]), "keyId": 0_i64 });
     let mut trailer = DocumentBuilder::with_capacity(144);
-    trailer.push("ok", failure.is_none().then_some(1.0)).append(&op.trailer);
+    trailer.push("ok", (failure.is_none() && !op.trailer.contains("ok")).then_some(1.0)).append(&op.trailer);
     let concern = op.trailer.get_ref("writeConcernError").as_document();
     if failure.map_or(concern.is_some(), |failure| failure.labels().is_empty()) {
         let concern = concern.and_then(|error| error.get("code").as_exact_i32()).map(Code);

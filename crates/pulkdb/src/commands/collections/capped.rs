@@ -18,11 +18,10 @@ pub fn convert_to_capped(op: &mut Operation) -> Result<Document> {
     let size = size(op)?;
     op.access.write(&op.cx, |txn| {
         let source = source(txn, &namespace)?;
-        ensure!(!namespace.is_system(), Code::BadValue, "Invalid namespace: {namespace}");
-        // mongod copies through a collection with a longer name, which has to fit as well.
-        namespace
-            .sibling(&format!("tmp_____.convertToCapped.{}", namespace.collection()))
-            .check_creatable()?;
+        // mongod copies through a collection with a longer name, which has to be valid as well.
+        let copy = namespace.sibling(&format!("tmp_____.convertToCapped.{}", namespace.collection()));
+        ensure!(!namespace.is_system(), Code::BadValue, "Invalid namespace: {copy}");
+        copy.check_creatable()?;
         txn.convert_to_capped(&source, size)
     })?;
     trim(&mut op.access, &op.cx, &namespace).map(|()| doc! {})

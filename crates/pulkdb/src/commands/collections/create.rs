@@ -3,7 +3,7 @@
 use pulkdb_engine::{
     BUCKETS_PREFIX, Collection, SeriesOptions, check_expiry, check_storage_engine, id_index_spec,
 };
-use pulkdb_value::arguments::{Field, Flag, FromArgument, wrong_type};
+use pulkdb_value::arguments::{Field, Flag, FromArgument};
 use pulkdb_value::{
     Array, Binary, Code, Collation, Document, Namespace, Result, Str, Type, Value, ValueRef, arguments, bail,
     doc, ensure, equal,
@@ -52,7 +52,7 @@ enum Clustering {
 impl FromArgument for Clustering {
     fn from_argument(value: Value, field: Field) -> Result<Self> {
         match value {
-            Value::Bool(flag) => Ok(Self::Legacy(flag)),
+            _ if value.is_number() || value.kind() == Type::Bool => Ok(Self::Legacy(value.is_truthy())),
             Value::Document(_) => {
                 let index = ClusteredIndex::from_argument(value, field)?;
                 let unique = Field { parent: &field, name: &"unique" };
@@ -61,7 +61,11 @@ impl FromArgument for Clustering {
                 }
                 Flag::from_argument(index.unique.clone(), unique).map(|_| Self::Index(index))
             }
-            other => Err(wrong_type(field, other, &[Type::Bool])),
+            other => bail!(
+                Code::TypeMismatch,
+                "BSON field '{field}' is the wrong type '{}', expected types '[bool]'",
+                other.kind()
+            ),
         }
     }
 
@@ -128,10 +132,6 @@ impl Create {
         let clustered = self.clustered_index()?;
         let id_index = self.id_index.as_ref().map(|spec| id_index_spec(spec, collation)).transpose()?;
         let collation = collation.map(Collation::to_document);
-        if let Some(source) = &self.view_on {
-            let pipeline: Array = self.pipeline.iter().flatten().collect();
-            return Ok(doc! { "viewOn": source, "pipeline": pipeline, "collation": collation });
-        }
         let series = self.timeseries.as_ref().map(|series| series.normalize(namespace)).transpose()?;
         if let Some(seconds) = self.expire_after_seconds {
             ensure!(
@@ -149,6 +149,10 @@ impl Create {
             bail!(Code::BadValue, "'storageEngine.{engine}' must be an embedded document");
         }
         self.storage_engine.iter().chain(index_engines).try_for_each(check_storage_engine)?;
+        if let Some(source) = &self.view_on {
+            let pipeline: Array = self.pipeline.iter().flatten().collect();
+            return Ok(doc! { "viewOn": source, "pipeline": pipeline, "collation": collation });
+        }
         let images = self.change_stream_pre_and_post_images.as_ref().filter(|images| images.enabled);
         Ok(doc! {
             "capped": self.capped.0.then_some(true),
@@ -177,7 +181,7 @@ impl Create {
         );
         let is_clustered =
             matches!(self.clustered_index, Some(Clustering::Index(_) | Clustering::Legacy(true)));
-        if is_clustered {
+        if self.clustered_index.is_some() {
             const ADVICE: &str = "field for capped collections is not allowed on clustered collections. Did you mean 'capped: true' with 'expireAfterSeconds'?";
             ensure!(self.size.is_none(), 6049200, "'size' {ADVICE}");
             ensure!(self.max.is_none(), 6049204, "'max' {ADVICE}");

@@ -3,7 +3,7 @@
 use pulkdb_engine::{BUCKETS_PREFIX, Collection, Txn};
 use pulkdb_value::{Code, Document, Result, Value, arguments, doc, ensure};
 
-use super::{Uuid, check_uuid, resolve};
+use super::{Uuid, check_uuid, is_oplog, resolve};
 use crate::auth::Action;
 use crate::dispatch::Operation;
 
@@ -11,6 +11,11 @@ pub fn drop(op: &mut Operation) -> Result<Document> {
     arguments! { struct Drop { uuid as "collectionUUID": Option<Uuid> } }
     let namespace = op.namespace()?;
     let Drop { uuid } = op.arguments()?;
+    ensure!(
+        !is_oplog(&namespace) || op.server.config.replica_set.is_none(),
+        5255000,
+        "can't drop live oplog while replicating"
+    );
     if let Some(series) = namespace.collection().strip_prefix(BUCKETS_PREFIX) {
         op.require(Action::DropCollection, &namespace.sibling(series))?;
     }

@@ -12,7 +12,7 @@ mod views;
 
 use std::sync::Arc;
 
-use pulkdb_engine::{BUCKETS_PREFIX, Collection, Txn};
+use pulkdb_engine::{Collection, Txn};
 use pulkdb_value::{Code, Namespace, Result, Value, doc, error};
 
 pub use options::Uuid;
@@ -48,12 +48,12 @@ pub const COMMANDS: &[Command] = &[
 
 /// The collection of this name, or the time series whose buckets mongod would keep under it.
 pub fn resolve(txn: &Txn, namespace: &Namespace) -> Result<Option<Arc<Collection>>> {
-    match namespace.collection().strip_prefix(BUCKETS_PREFIX) {
-        Some(name) => {
-            Ok(txn.collection(&namespace.sibling(name))?.filter(|collection| collection.series.is_some()))
-        }
-        None => txn.collection(namespace),
-    }
+    txn.series_behind(namespace)?.map_or_else(|| txn.collection(namespace), |series| Ok(Some(series)))
+}
+
+/// mongod reserves these names for its log of writes.
+fn is_oplog(namespace: &Namespace) -> bool {
+    namespace.as_str().starts_with("local.oplog.")
 }
 
 /// Checks a command's `collectionUUID`.

@@ -1,6 +1,6 @@
 //! `collMod`.
 
-use pulkdb_engine::{Collection, SeriesChange, Txn, check_expiry, rebuild_indexes};
+use pulkdb_engine::{BUCKETS_PREFIX, Collection, SeriesChange, Txn, check_expiry, rebuild_indexes};
 use pulkdb_expression::Environment;
 use pulkdb_value::arguments::{Field, Flag, FromArgument, wrong_type};
 use pulkdb_value::{
@@ -10,7 +10,7 @@ use pulkdb_value::{
 
 use super::modify_index::IndexChange;
 use super::options::{CappedMax, CappedSize, Images, ValidationAction, ValidationLevel, check_validator};
-use super::{Uuid, check_uuid, views};
+use super::{Uuid, check_uuid, is_oplog, views};
 use crate::dispatch::{Operation, is_generic};
 
 const CODE: Code = Code::InvalidOptions;
@@ -58,10 +58,14 @@ pub fn coll_mod(op: &mut Operation) -> Result<Document> {
     let namespace = op.namespace()?;
     let arguments: CollMod = op.arguments()?;
     ensure!(
-        namespace.as_str() != "local.oplog.rs"
-            || arguments.capped_size.is_none() && arguments.capped_max.is_none(),
+        !is_oplog(&namespace) || arguments.capped_size.is_none() && arguments.capped_max.is_none(),
         CODE,
         "Cannot resize the oplog using this command. Use the 'replSetResizeOplog' command instead."
+    );
+    ensure!(
+        !namespace.collection().starts_with(BUCKETS_PREFIX),
+        Code::InvalidNamespace,
+        "collMod on a time-series collection's underlying buckets collection is not supported."
     );
     let context = views::parse_context(op, &namespace)?;
     let description: Document =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pulkdb_engine::{BUCKETS_PREFIX, Collection, Index, Txn};
 use pulkdb_value::arguments::Flag;
 use pulkdb_value::{
-    Code, Context, Document, DocumentBuilder, Result, Str, Value, arguments, bail, doc, ensure, equal,
+    Code, Context, Document, DocumentBuilder, Result, Str, arguments, bail, doc, ensure, equal,
 };
 
 const CODE: Code = Code::InvalidOptions;
@@ -57,7 +57,12 @@ impl IndexChange {
             changes.push("expireAfterSeconds", seconds);
             reply.push("expireAfterSeconds_old", old).push("expireAfterSeconds_new", seconds);
         }
-        let prepares = self.prepare_unique.filter(|_| !index.unique);
+        let prepares = self.prepare_unique.filter(|new| !index.unique && new.0 != index.prepares_unique);
+        ensure!(
+            prepares.is_none() || !self.changes_others(),
+            CODE,
+            "prepareUnique cannot be combined with any other modification."
+        );
         for (option, old, new) in
             [("hidden", index.hidden, self.hidden), ("prepareUnique", index.prepares_unique, prepares)]
         {
@@ -98,6 +103,11 @@ impl IndexChange {
         Ok((reply.finish(), rebuilt))
     }
 
+    /// Whether it asks for anything but `prepareUnique`.
+    fn changes_others(&self) -> bool {
+        self.expire_after_seconds.is_some() || self.hidden.or(self.unique).or(self.force_non_unique).is_some()
+    }
+
     fn check(&self) -> Result<()> {
         ensure!(
             self.name.is_none() || self.key_pattern.is_none(),
@@ -109,18 +119,13 @@ impl IndexChange {
             CODE,
             "Must specify either index name or key pattern."
         );
-        let others = self.expire_after_seconds.is_some()
-            || self.hidden.or(self.unique).or(self.force_non_unique).is_some();
+
         ensure!(
-            others || self.prepare_unique.is_some(),
+            self.changes_others() || self.prepare_unique.is_some(),
             CODE,
             "no expireAfterSeconds, hidden, unique, or prepareUnique field"
         );
-        ensure!(
-            !others || self.prepare_unique.is_none(),
-            CODE,
-            "prepareUnique cannot be combined with any other modification."
-        );
+
         ensure!(
             self.expire_after_seconds.is_none_or(|seconds| seconds >= 0),
             CODE,
@@ -148,7 +153,8 @@ impl IndexChange {
         let wanted = self
             .name
             .as_deref()
-            .map_or_else(|| Value::from(self.key_pattern.clone()).to_string(), str::to_owned);
+            .filter(|name| !name.is_empty())
+            .map_or_else(|| self.key_pattern.clone().unwrap_or_default().to_string(), str::to_owned);
         match collection.listed_indexes().filter(|index| index.ready).filter(is_wanted).collect::<Vec<_>>()[..]
         {
             [index] if !index.is_clustered() => Ok(index.clone()),

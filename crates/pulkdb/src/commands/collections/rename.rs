@@ -7,7 +7,7 @@ use pulkdb_value::{
     error,
 };
 
-use super::{Uuid, check_uuid};
+use super::{Uuid, check_uuid, is_oplog};
 use crate::auth::{Action, Resource};
 use crate::dispatch::Operation;
 
@@ -142,8 +142,8 @@ pub fn rename_collection(op: &mut Operation) -> Result<Document> {
 }
 
 fn check_names(source: &Namespace, target: &Namespace) -> Result<()> {
-    ensure!(source.as_str() != "local.oplog.rs", CODE, "can't rename live oplog while replicating");
-    ensure!(target.as_str() != "local.oplog.rs", CODE, "can't rename to live oplog while replicating");
+    ensure!(!is_oplog(source), CODE, "can't rename live oplog while replicating");
+    ensure!(!is_oplog(target), CODE, "can't rename to live oplog while replicating");
     for (namespace, role) in [(source, "source"), (target, "target")] {
         namespace.check_writable().map_err(|fault| error!(CODE, "error with {role} namespace: {fault}"))?;
     }
