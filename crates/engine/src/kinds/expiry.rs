@@ -92,3 +92,29 @@ fn expire(
     };
     Ok(statement.execute(&mut engine.access(), cx)?.modified)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unfinished_index_is_dropped_once_no_build_runs() {
+        let engine = Engine::new(pulkdb_storage::memory(Default::default()));
+        let (cx, namespace) = (Context::default(), Namespace::new("db", "c"));
+        let start_build = |txn: &mut crate::Txn| {
+            let mut collection = Collection::clone(&*txn.writable_or_create(&namespace)?);
+            let spec = doc! { "v": 2, "key": doc! { "a": 1 }, "name": "a" };
+            collection.indexes.push(Arc::new(Index::new(spec, txn.allocate(1)?, false)?));
+            Ok(txn.save(collection))
+        };
+        engine.access().write(&cx, start_build).unwrap();
+        let indexes_after_sweep = || {
+            sweep(&engine, &cx).unwrap();
+            engine.access().read().unwrap().collection(&namespace).unwrap().unwrap().indexes.len()
+        };
+        let running = engine.builds.read();
+        assert_eq!(indexes_after_sweep(), 2);
+        drop(running);
+        assert_eq!(indexes_after_sweep(), 1);
+    }
+}

@@ -266,12 +266,14 @@ impl Expansion for Densifying {
                 if one_at_a_time {
                     self.end(run)?;
                 }
-                let mut template = Document::new();
+                self.sequences.insert(key.clone(), Sequence { template: Document::new(), next });
+            }
+            // Under a collation, the gap before a row spells its partition as that row does.
+            if let Some(sequence) = self.sequences.get_mut(&key).filter(|_| is_new || stage.collation.is_some()) {
                 for (path, part) in parts.filter(|(_, part)| !part.is_missing()) {
                     run.cx.check()?;
-                    template = set_path(&template, path, part);
+                    sequence.template = set_path(&sequence.template, path, part);
                 }
-                self.sequences.insert(key.clone(), Sequence { template, next });
             }
             let place = self.sequences.get_index_of(&key).unwrap_or(0);
             let end = match &stage.bounds {

@@ -1,6 +1,7 @@
 //! Tests of the running server.
 
 mod accounts;
+mod collections;
 mod durability;
 mod fixtures;
 mod lifecycle;
