@@ -91,11 +91,11 @@ impl<'a> Query<'a> {
         let keys = sort.keys.iter().map(|key| Some((key.path()?.clone(), key.descending)));
         self.sort = if sort.is_empty() { None } else { keys.collect() };
         let is_score = |key: &SortKey| key.source == SortSource::Meta(Meta::TextScore);
-        self.by_score = sort
-            .keys
-            .first()
-            .is_some_and(is_score)
-            .then(|| if sort.keys.len() == 1 { ByScore::Only } else { ByScore::First });
+        self.by_score = sort.keys.first().is_some_and(is_score).then_some(if sort.keys.len() == 1 {
+            ByScore::Only
+        } else {
+            ByScore::First
+        });
         self
     }
 }

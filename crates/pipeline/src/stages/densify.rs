@@ -269,7 +269,9 @@ impl Expansion for Densifying {
                 self.sequences.insert(key.clone(), Sequence { template: Document::new(), next });
             }
             // Under a collation, the gap before a row spells its partition as that row does.
-            if let Some(sequence) = self.sequences.get_mut(&key).filter(|_| is_new || stage.collation.is_some()) {
+            if let Some(sequence) =
+                self.sequences.get_mut(&key).filter(|_| is_new || stage.collation.is_some())
+            {
                 for (path, part) in parts.filter(|(_, part)| !part.is_missing()) {
                     run.cx.check()?;
                     sequence.template = set_path(&sequence.template, path, part);

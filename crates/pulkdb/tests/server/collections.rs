@@ -107,7 +107,10 @@ fn a_tailable_cursor_misses_nothing_while_writers_race() {
         for writer in 0..4 {
             let mut client = connect(&server);
             scope.spawn(move || {
-                (0..50).for_each(|n| _ = client.ok("db", &format!("{{insert: 'c', documents: [{{_id: {}}}]}}", writer * 50 + n)));
+                (0..50).for_each(|n| {
+                    _ = client
+                        .ok("db", &format!("{{insert: 'c', documents: [{{_id: {}}}]}}", writer * 50 + n))
+                });
             });
         }
         while seen.len() < 200 {
@@ -136,7 +139,8 @@ fn a_damaged_bucket_is_refused_whole() {
     let column = b"\x09\0\0\xe8\x66\x5e\x6f\x01\0\0\x80\x0d\x7d\0\0\0\0\0\0\0";
     let cut = (0..column.len()).map(|length| doc! { "at": pulkdb_value::Binary::new(7, &column[..length]) });
     for data in cut.chain([parse("{at: {'0': Date(1)}, v: {'1': 5}}")]) {
-        let insert = doc! { "insert": "system.buckets.t", "documents": pulkdb_value::array![doc! { "data": data }] };
+        let insert =
+            doc! { "insert": "system.buckets.t", "documents": pulkdb_value::array![doc! { "data": data }] };
         assert!(client.reply("db", &insert).unwrap().contains("writeErrors"), "{insert}");
     }
     assert_eq!(client.ok("db", "{count: 't'}").get("n"), 0.into());
@@ -147,7 +151,11 @@ fn re_index_keeps_every_index() {
     let (_server, mut client) = start(Config::in_memory());
     client.ok("db", "{createIndexes: 'c', indexes: [{key: {a: 1}, name: 'a', unique: true}]}");
     client.ok("db", "{insert: 'c', documents: [{_id: 1, a: [1, 2]}, {_id: 2, a: 3}]}");
-    let reads = ["{listIndexes: 'c'}", "{find: 'c', filter: {a: {$gt: 0}}, hint: 'a'}", "{find: 'c', filter: {_id: 2}}"];
+    let reads = [
+        "{listIndexes: 'c'}",
+        "{find: 'c', filter: {a: {$gt: 0}}, hint: 'a'}",
+        "{find: 'c', filter: {_id: 2}}",
+    ];
     let contents = |client: &mut Client| reads.map(|read| client.query("db", &parse(read)).unwrap());
     let before = contents(&mut client);
     assert_eq!(client.ok("db", "{reIndex: 'c'}").get("nIndexes"), 2.into());
