@@ -132,8 +132,17 @@ impl Collection {
     }
 
     pub fn refuse_view(&self) -> Result<()> {
+        self.refuse_as_view(self.is_view())
+    }
+
+    /// For the commands to which mongod's time series are views.
+    pub fn refuse_view_or_series(&self) -> Result<()> {
+        self.refuse_as_view(self.is_view() || self.series.is_some())
+    }
+
+    fn refuse_as_view(&self, refused: bool) -> Result<()> {
         ensure!(
-            !self.is_view(),
+            !refused,
             Code::CommandNotSupportedOnView,
             "Namespace {} is a view, not a collection",
             self.namespace

@@ -148,7 +148,7 @@ fn data_size(op: &mut Operation) -> Result<Document> {
     let (mut size, mut count, mut cut_short) = (0, 0, false);
     let collection = txn.collection(&namespace)?;
     if let Some(collection) = &collection {
-        collection.refuse_view()?;
+        collection.refuse_view_or_series()?;
         let settings = Settings { base: &op.environment(&txn), collation: None, variables: None };
         let mut find = Find::new(&namespace, settings, doc! {}, Wanted::Documents(doc! {}));
         if !min.is_empty() {

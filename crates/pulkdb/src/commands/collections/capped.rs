@@ -71,10 +71,6 @@ fn source(txn: &Txn, namespace: &Namespace) -> Result<Arc<Collection>> {
         Code::IllegalOperation,
         "Cannot convert a timeseries collection to a capped collection"
     );
-    ensure!(
-        source.view_definition().is_none(),
-        Code::CommandNotSupportedOnView,
-        "Namespace {namespace} is a view, not a collection"
-    );
+    source.refuse_view_or_series()?;
     Ok(source)
 }
