@@ -97,6 +97,10 @@ impl<'a> Args<'a> {
         self.call.has(index)
     }
 
+    pub fn is_constant(&self, index: usize) -> bool {
+        self.call.operands[index].as_constant().is_some()
+    }
+
     pub fn row(&self) -> &'a Row {
         self.scope.row
     }

@@ -107,7 +107,8 @@ fn percentile(args: &Args) -> Result<Value> {
         ValueRef::Array(input) => input.iter().filter_map(number).collect(),
         single => number(single).into_iter().collect(),
     };
-    numbers.sort_unstable_by(f64::total_cmp);
+    // Adding zero makes the two zeros tie, so that they keep their order.
+    numbers.sort_by(|a, b| (a + 0.0).total_cmp(&(b + 0.0)));
     Ok(or_null!(args.prepared::<Percentiles>()).of_sorted(&numbers))
 }
 

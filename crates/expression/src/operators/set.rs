@@ -2,15 +2,17 @@
 
 use pulkdb_value::{Array, Collation, Result, Value, ValueRef, bail, compare, equal};
 
+use crate::Expression;
+use crate::call::Call;
 use crate::call::{Args, or_null};
-use crate::fold::Folding::Commutative;
+use crate::fold::{Folder, Folding};
 use crate::limits;
 use crate::operator::Arity::{Any, AtLeast, Exactly};
 use crate::operator::{Complaint, Constants, Operator, Prepared, complain};
 
 pub(super) static OPERATORS: &[Operator] = &[
-    Operator::new("$setUnion", Any, set_union).folding(Commutative),
-    Operator::new("$setIntersection", Any, set_intersection).folding(Commutative),
+    Operator::new("$setUnion", Any, set_union).folding(Folding::Custom(fold_sets)),
+    Operator::new("$setIntersection", Any, set_intersection).folding(Folding::Custom(fold_sets)),
     Operator::new("$setDifference", Exactly(2), set_difference),
     Operator::new(
         "$setEquals",
@@ -132,10 +134,17 @@ fn check_compared_sets(constants: &Constants) -> Result<Option<Prepared>> {
     Ok(None)
 }
 
+/// Under a collation, equal members can differ, so the operands keep their order.
+fn fold_sets(folder: &Folder, call: &Call) -> Result<Expression> {
+    folder.fold_as(call, if call.collation.is_some() { Folding::Associative } else { Folding::Commutative })
+}
+
 fn set_equals(args: &Args) -> Result<Value> {
-    let first = args.get(0)?;
-    let first = Set::new(compared_set(17044, 0, &first)?.refs(), args.collation());
-    for index in 1..args.len() {
+    // The others are compared with the first constant, which decides how far they are evaluated.
+    let start = (0..args.len()).find(|index| args.is_constant(*index)).unwrap_or(0);
+    let first = args.get(start)?;
+    let first = Set::new(compared_set(17044, start, &first)?.refs(), args.collation());
+    for index in (0..args.len()).filter(|index| *index != start) {
         let other = args.get(index)?;
         let other = Set::new(compared_set(17044, index, &other)?.refs(), args.collation());
         if other.items.len() != first.items.len() || !other.items.iter().all(|item| first.contains(*item)) {

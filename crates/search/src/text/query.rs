@@ -80,7 +80,7 @@ impl TextQuery {
         let mut lacking = self.wanted.phrases.iter().collect::<Vec<_>>();
         fields.for_each_string(document, &mut |text, language, _| {
             if self.reads_terms() {
-                language.for_each_term(text, self.sensitivity, |term| {
+                language.for_each_stem(text, self.sensitivity, true, |term| {
                     has_term = has_term || self.wanted.terms.contains(term);
                     excluded = excluded || self.negated.terms.contains(term);
                 });

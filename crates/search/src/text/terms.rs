@@ -15,7 +15,18 @@ pub struct Sensitivity {
 }
 
 impl Language {
-    pub(super) fn for_each_term(&self, text: &str, sensitivity: Sensitivity, mut visit: impl FnMut(&str)) {
+    pub(super) fn for_each_term(&self, text: &str, sensitivity: Sensitivity, visit: impl FnMut(&str)) {
+        self.for_each_stem(text, sensitivity, false, visit);
+    }
+
+    /// Can keep stop words: a query in another language may negate one.
+    pub(super) fn for_each_stem(
+        &self,
+        text: &str,
+        sensitivity: Sensitivity,
+        stop_words: bool,
+        mut visit: impl FnMut(&str),
+    ) {
         let (keeps_apostrophes, turkish) = (self.name == "english", self.name == "turkish");
         let stemmer = self.stemmer.map(Stemmer::create);
         // mongod reads text up to its first NUL.
@@ -26,7 +37,7 @@ impl Language {
         for word in words.filter(|word| !word.is_empty()) {
             folded.clear();
             folded.extend(word.chars().map(|character| fold_case(character, turkish)));
-            if self.is_stop_word(&folded) {
+            if !stop_words && self.is_stop_word(&folded) {
                 continue;
             }
             let word = if sensitivity.case { word } else { &folded };
