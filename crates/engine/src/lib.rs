@@ -38,8 +38,9 @@ mod storage_options;
 mod txn;
 mod validate;
 
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use pulkdb_storage::Store;
 
@@ -77,6 +78,8 @@ pub struct Engine {
     pub usage: plan::Usage,
     /// `notablescan`: a filter that no index serves is an error.
     pub forbids_scans: AtomicBool,
+    /// Where large queries keep temporary files, if not in the system's directory for them.
+    pub spill_directory: OnceLock<PathBuf>,
 }
 
 impl Engine {
@@ -92,6 +95,7 @@ impl Engine {
             cursors: Cursors::default(),
             usage: plan::Usage::default(),
             forbids_scans: AtomicBool::new(false),
+            spill_directory: OnceLock::new(),
             store,
         })
     }

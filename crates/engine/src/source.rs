@@ -1,5 +1,7 @@
 //! The engine as pipelines see it.
 
+use std::path::PathBuf;
+
 use foldhash::HashSet;
 use pulkdb_pipeline::{JoinIndex, Scan, ScanRequest, Source, View};
 use pulkdb_storage::Direction;
@@ -73,6 +75,10 @@ impl Source for Txn {
         }
         self.examined.add(0, size);
         Ok(Some(rows))
+    }
+
+    fn spill_directory(&self) -> PathBuf {
+        self.engine.spill_directory.get().cloned().unwrap_or_else(std::env::temp_dir)
     }
 
     fn view(&self, namespace: &Namespace) -> Result<Option<View>> {

@@ -45,16 +45,27 @@ pub(crate) fn write_path<'a>(
 }
 
 /// The top-level fields that later stages read. A stage that copies its rows leaves the others behind.
+/// There are fewer than 32.
 #[derive(Clone, Default)]
 pub(crate) struct Carried(pub Option<Vec<Box<str>>>);
 
 impl Carried {
     #[inline]
     pub fn fields<'a>(&'a self, document: &'a Document) -> impl Iterator<Item = Element<'a>> {
-        let wanted = |field: &Element| {
-            self.0.as_ref().is_none_or(|names| names.iter().any(|name| field.is_named(name)))
-        };
-        document.elements().filter(wanted)
+        // A bit for each name not met yet. Once there is none, the rest of the document is not read.
+        let mut awaited = self.0.as_ref().map_or(1, |names| (1u32 << names.len()) - 1);
+        let mut fields = document.elements();
+        std::iter::from_fn(move || {
+            let Some(names) = &self.0 else { return fields.next() };
+            while awaited != 0 {
+                let field = fields.next()?;
+                if let Some(at) = names.iter().position(|name| field.is_named(name)) {
+                    awaited &= !(1 << at);
+                    return Some(field);
+                }
+            }
+            None
+        })
     }
 
     pub fn trim(&self, document: Document) -> Document {

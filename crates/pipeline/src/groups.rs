@@ -106,8 +106,7 @@ fn push(out: &mut DocumentBuilder, name: &str, value: Value) -> Result<()> {
 struct Table {
     stage: Arc<Group>,
     hasher: RandomState,
-    /// Each group's hash and place.
-    places: HashTable<(u32, u32)>,
+    places: HashTable<(Tag, usize)>,
     keys: Vec<u8>,
     /// Where each group's key starts, and where the last one ends.
     key_bounds: Vec<usize>,
@@ -116,9 +115,25 @@ struct Table {
     states: Vec<Box<dyn Accumulator>>,
 }
 
-/// Spreads the stored half of a hash over the bits that the table looks at.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+/// A short key itself, or else a long key's hash. Most lookups then touch nothing but the table.
+#[derive(Clone, Copy, PartialEq, Hash)]
+struct Tag([u64; 2]);
+
+impl Tag {
+    const SIZE: usize = size_of::<Self>();
+
+    /// No key starts with a zero or is a prefix of another, so zeros can both pad and mark a hash.
+    #[inline]
+    fn of(key: &[u8], hasher: &RandomState) -> Self {
+        if key.len() > Self::SIZE {
+            return Self([0, hasher.hash_one(key)]);
+        }
+        let word = |bytes: &[u8]| match bytes.first_chunk() {
+            Some(whole) => u64::from_le_bytes(*whole),
+            None => bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+        };
+        Self([word(key), word(key.get(8..).unwrap_or_default())])
+    }
 }
 
 impl Table {
@@ -145,19 +160,21 @@ impl Table {
         &mut self.states[place * width..][..width]
     }
 
-    /// The place of a group, or the hash to insert it with.
+    /// The place of a group, or the tag to insert it with.
     #[inline]
-    fn find(&self, key: &[u8]) -> Result<usize, u32> {
-        let hash = self.hasher.hash_one(key) as u32;
-        let found =
-            self.places.find(widen(hash), |&(other, place)| other == hash && self.key(place as usize) == key);
-        found.map(|&(_, place)| place as usize).ok_or(hash)
+    fn find(&self, key: &[u8]) -> Result<usize, Tag> {
+        let tag = Tag::of(key, &self.hasher);
+        let is_group = |&(other, place): &(Tag, usize)| {
+            other == tag && (key.len() <= Tag::SIZE || self.key(place) == key)
+        };
+        self.places.find(self.hasher.hash_one(tag), is_group).map(|&(_, place)| place).ok_or(tag)
     }
 
     /// Adds a group, whose states the caller appends.
-    fn insert(&mut self, hash: u32, key: &[u8], id: Value) -> usize {
+    fn insert(&mut self, tag: Tag, key: &[u8], id: Value) -> usize {
         let place = self.ids.len();
-        self.places.insert_unique(widen(hash), (hash, place as u32), |&(hash, _)| widen(hash));
+        self.places
+            .insert_unique(self.hasher.hash_one(tag), (tag, place), |(tag, _)| self.hasher.hash_one(tag));
         self.keys.extend_from_slice(key);
         self.key_bounds.push(self.keys.len());
         self.ids.push(id);
@@ -169,12 +186,12 @@ impl Table {
         let place = match stage.is_constant && !self.ids.is_empty() {
             true => 0,
             false => stage.with_key(row, cx, key, |key, id| {
-                self.find(key).or_else(|hash| {
+                self.find(key).or_else(|tag| {
                     let id = id();
                     for spec in stage.outputs.specs() {
                         self.states.push(spec.start(&id, cx)?);
                     }
-                    Ok(self.insert(hash, key, id))
+                    Ok(self.insert(tag, key, id))
                 })
             })?,
         };
@@ -197,8 +214,8 @@ impl Table {
                         state.merge(other.partial(cx)?.as_ref(), cx)?;
                     }
                 }
-                Err(hash) => {
-                    self.insert(hash, later.key(at), id);
+                Err(tag) => {
+                    self.insert(tag, later.key(at), id);
                     self.states.extend(theirs);
                 }
             }

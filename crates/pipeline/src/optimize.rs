@@ -252,7 +252,10 @@ impl Needed {
     fn carried(self) -> Carried {
         let mut names: Option<Vec<Box<str>>> =
             self.0.map(|paths| paths.iter().map(|path| path.part(0).into()).collect());
-        names.iter_mut().for_each(Vec::dedup);
+        names.iter_mut().for_each(|names| {
+            names.sort();
+            names.dedup();
+        });
         Carried(names.filter(|names| names.len() <= MAX_CARRIED_FIELDS))
     }
 }

@@ -10,7 +10,7 @@ use pulkdb_storage::{Snapshot, Space, Store, Transaction};
 use pulkdb_value::{Context, Document, Result};
 
 use crate::client::Clients;
-use crate::config::Config;
+use crate::config::{Config, Storage};
 use crate::fail_points::FailPoints;
 use crate::monitoring::counters::Counters;
 use crate::monitoring::profiler::Profiler;
@@ -49,6 +49,10 @@ impl State {
         address: Option<SocketAddr>,
         stopper: Stopper,
     ) -> Result<Self> {
+        let engine = Engine::new(store.clone());
+        if let Storage::Directory(directory) = &config.storage {
+            engine.spill_directory.get_or_init(|| directory.clone());
+        }
         let state = Self {
             topology: Topology::new(config.replica_set.clone()),
             clients: Clients::default(),
@@ -56,7 +60,7 @@ impl State {
             counters: Counters::default(),
             profiler: Profiler::new(config.slow_threshold),
             fail_points: FailPoints::default(),
-            engine: Engine::new(store.clone()),
+            engine,
             started: Instant::now(),
             durable_by_default: AtomicBool::new(false),
             config,

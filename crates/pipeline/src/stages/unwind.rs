@@ -125,18 +125,20 @@ impl Expansion for Unwinding {
     fn drain(&mut self, run: Run, sink: Sink) -> Result<Flow> {
         let Some(row) = self.row.take() else { return Ok(Flow::Continue) };
         let stage = &*self.stage;
-        let array = match stage.path.get(row.document.as_ref()) {
+        let fields: SmallVec<[_; 16]> = stage.carried.fields(&row.document).collect();
+        let top = fields.iter().find(|field| field.is_named(stage.path.part(0))).map(|field| field.value());
+        let value = stage.path.parts().skip(1).fold(top, |value, part| Some(value?.as_document()?.get(part)));
+        let array = match value.unwrap_or_default() {
             ValueRef::Array(array) if !array.is_empty() => array,
             value if !stage.preserve && (value.is_nullish() || value.as_array().is_some()) => {
                 return Ok(Flow::Continue);
             }
             ValueRef::Array(_) => {
                 let document = set_path(&row.document, &stage.path, ValueRef::Missing);
-                return sink(stage.number(Row { document, ..row }, None));
+                return sink(stage.number(row.with_document(document), None));
             }
-            _ => return sink(stage.number(row, None)),
+            _ => return sink(stage.number(row.clone(), None)),
         };
-        let fields: SmallVec<[_; 16]> = stage.carried.fields(&row.document).collect();
         let mut items = array.iter().skip(self.position).peekable();
         while items.peek().is_some() {
             let mut buffer = ArrayBuilder::with_capacity(512);
