@@ -79,7 +79,7 @@ fn count_each(mut rows: Box<dyn Cursor>, stages: &[Stage], run: Run) -> Result<V
         });
         rows = stage.operation.clone().open(counted, run)?;
     }
-    let last = count_rows(&mut *rows, run)?;
+    let last = count_rows(rows, run)?;
     Ok(counters.iter().map(|counter| counter.load(Relaxed)).chain([last]).collect())
 }
 

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, Environment, SortPattern};
-use pulkdb_pipeline::{Cursor, Memory, ParseContext, Pipeline, Run, Sort, cursors};
+use pulkdb_pipeline::{Cursor, Memory, ParseContext, Pipeline, Run, Sort, cursors, in_parts};
 use pulkdb_query::{Features, Filter, Node, Projection};
+use pulkdb_storage::Direction;
 use pulkdb_value::{
     Array, Code, Context, Document, Meta, Namespace, Path, Result, Row, Value, bail, doc, ensure, equal,
 };
 
+use crate::changes::{OplogScan, is_oplog};
 use crate::plan::natural;
 use crate::{Collection, Plan, PlanStage, Query, Settings, Txn, Verbosity};
 
@@ -81,7 +83,19 @@ impl<'a> Find<'a> {
             return self.as_pipeline(environment)?.open(Run { cx, source: txn });
         }
         let mut parsed = self.parse(&environment)?;
-        if self.tailable {
+        if is_oplog(self.namespace) {
+            let backward = parsed
+                .hint
+                .as_ref()
+                .and_then(Value::as_document)
+                .is_some_and(|hint| natural(hint, "hint").ok() == Some(Direction::Backward));
+            let direction = if backward { Direction::Backward } else { Direction::Forward };
+            let (rows, projection) = (
+                OplogScan::open(txn, parsed.filter.clone(), direction, self.tailable),
+                parsed.projection.take(),
+            );
+            return Ok(self.finish(rows, false, &parsed, projection));
+        } else if self.tailable {
             self.prepare_tail(collection.as_deref(), &mut parsed)?;
         }
         let projection = parsed.projection.take();
@@ -92,14 +106,14 @@ impl<'a> Find<'a> {
 
     /// The number of rows. That of a whole collection is known without reading it.
     pub fn count(&self, txn: &Txn, cx: &Context) -> Result<u64> {
-        let mut rows = self.open(txn, cx)?;
+        let rows = self.open(txn, cx)?;
         let whole = self.filter.is_empty() && self.hint.is_none();
         match txn.collection(self.namespace)?.filter(|collection| whole && !collection.is_view()) {
             Some(collection) => {
                 let total = txn.collection_totals(&collection)?.entries as u64;
                 Ok(total.min(self.rows_read().unwrap_or(u64::MAX)).saturating_sub(self.skip))
             }
-            None => count_rows(&mut *rows, Run { cx, source: txn }).map_err(|fault| {
+            None => count_rows(rows, Run { cx, source: txn }).map_err(|fault| {
                 fault.context(format_args!(
                     "Executor error during count command on namespace: {}",
                     self.namespace
@@ -123,8 +137,8 @@ impl<'a> Find<'a> {
         if verbosity == Verbosity::QueryPlanner {
             return Ok(doc! { "queryPlanner": planner });
         }
-        let mut rows = self.finish(plan.open(txn), sorted, &parsed, parsed.projection.clone());
-        let returned = count_rows(&mut *rows, Run { cx, source: txn })?;
+        let rows = self.finish(plan.open(txn), sorted, &parsed, parsed.projection.clone());
+        let returned = count_rows(rows, Run { cx, source: txn })?;
         let (stages, returned) = match self.wanted {
             Wanted::Count => (stages.with(doc! { "nCounted": Value::integer(returned as i64) }), 0),
             _ => (stages, returned),
@@ -380,11 +394,14 @@ impl<'a> Find<'a> {
     }
 }
 
-pub(crate) fn count_rows(rows: &mut dyn Cursor, run: Run) -> Result<u64> {
-    let mut count = 0;
-    cursors::for_each(rows, run, |_| {
-        count += 1;
-        Ok(())
+pub(crate) fn count_rows(rows: Box<dyn Cursor>, run: Run) -> Result<u64> {
+    let counts = in_parts(rows, run, |part, _| {
+        let mut count = 0;
+        cursors::for_each(part, run, |_| {
+            count += 1;
+            Ok(())
+        })?;
+        Ok(count)
     })?;
-    Ok(count)
+    Ok(counts.into_iter().sum())
 }

@@ -73,7 +73,16 @@ pub fn insert(
         let chunk = &documents[start..]
             [..documents[start..].iter().take(COMMIT_DOCUMENTS).take_while(fits).count().max(1)];
         let outcome: Result<Inserted> = access.write_once(cx, |txn| {
-            let collection = txn.writable_or_create(namespace)?;
+            // Documents that could be stored nowhere do not create the collection.
+            let attempted = &chunk[..if options.ordered { 1 } else { chunk.len() }];
+            let refusal = |(at, document)| Some((start + at, finish_insert(document, false).err()?));
+            let collection = match txn.writable(namespace)? {
+                Some(collection) => collection,
+                None => match attempted.iter().enumerate().map(refusal).collect() {
+                    Some(errors) => return Ok(Inserted { count: 0, errors }),
+                    None => txn.writable_or_create(namespace)?,
+                },
+            };
             // A measurement gets no `_id` from the server.
             let is_series = collection.series.is_some();
             let mut writer = Writer::new(txn, collection).under(cx).expecting(chunk.len());

@@ -45,7 +45,7 @@ use std::sync::{Arc, OnceLock};
 use pulkdb_storage::Store;
 
 pub use access::Access;
-pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token};
+pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token, is_oplog};
 pub use collection::Collection;
 pub use cursors::{ClientCursor, CursorInfo, Cursors};
 pub use explain_pipeline::explain_pipeline;

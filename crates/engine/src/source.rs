@@ -7,6 +7,7 @@ use pulkdb_pipeline::{JoinIndex, Scan, ScanRequest, Source, View};
 use pulkdb_storage::Direction;
 use pulkdb_value::{Array, Code, Collation, Context, Namespace, Path, Result, Row, ensure};
 
+use crate::changes::{OplogScan, is_oplog};
 use crate::{Plan, Query, Txn};
 
 const MAX_VIEW_DEPTH: usize = 20;
@@ -47,6 +48,12 @@ impl Txn {
 
 impl Source for Txn {
     fn scan(&self, request: ScanRequest, _: &Context) -> Result<Scan> {
+        if is_oplog(&request.namespace) {
+            return Ok(Scan {
+                sorted: false,
+                cursor: OplogScan::open(self, request.filter, Direction::Forward, false),
+            });
+        }
         let plan = self.plan(&request)?;
         Ok(Scan { sorted: plan.is_sorted(), cursor: plan.open(self) })
     }

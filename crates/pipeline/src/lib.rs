@@ -24,6 +24,7 @@ mod stages;
 mod update;
 
 pub use optimize::Plan;
+pub use parallel::{in_parts, share_out};
 pub use pipeline::{ParseContext, Pipeline};
 pub use sorter::Sort;
 pub use source::{

@@ -9,9 +9,9 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
+use pulkdb_pipeline::share_out;
 use pulkdb_storage::Direction;
 use pulkdb_value::{Code, Context, Document, Namespace, Result, bail, display, ensure, error};
-use rayon::prelude::*;
 
 use super::{Entries, Index, spec};
 use crate::records::{record_id, record_key};
@@ -226,22 +226,24 @@ impl Build<'_> {
         let slots: Vec<_> = (0..before.indexes.len())
             .filter(|&slot| self.spaces.contains(&before.indexes[slot].space))
             .collect();
-        let gather = |&slot: &usize| {
-            let mut entries = Entries::default();
-            rows.iter().try_for_each(|(record, document)| {
-                entries.add(slot, &before.indexes[slot], *record, document)
-            })?;
-            entries.sort();
-            Ok(entries)
-        };
-        let gathered: Result<Vec<Entries>> = match rows.len() < PARALLEL_DOCUMENTS {
-            true => slots.iter().map(gather).collect(),
-            false => cx.blocking(|| slots.par_iter().map(gather).collect()),
-        };
+        let divide =
+            |threads: usize| Ok(rows.chunks(rows.len().div_ceil(threads).max(PARALLEL_DOCUMENTS)).collect());
+        let gathered = share_out(cx, divide, |rows: &[(u64, Document)], _| {
+            let gather = |&slot: &usize| {
+                let mut entries = Entries::default();
+                for (record, document) in rows {
+                    cx.check()?;
+                    entries.add(slot, &before.indexes[slot], *record, document)?;
+                }
+                entries.sort();
+                Ok(entries)
+            };
+            slots.iter().map(gather).collect::<Result<Vec<_>>>()
+        });
 
         let mut collection = Collection::clone(&before);
         let mut changed = finished;
-        for entries in gathered.map_err(|fault| fault.context(failure(&before)))? {
+        for entries in gathered.map_err(|fault| fault.context(failure(&before)))?.into_iter().flatten() {
             for (slot, arrays) in entries.arrays() {
                 if let Some(index) = collection.indexes[*slot].with_arrays(arrays) {
                     collection.indexes[*slot] = Arc::new(index);

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
+use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink, cursors, in_parts};
 use pulkdb_query::{Filter, Node};
 use pulkdb_storage::Direction;
 use pulkdb_value::{Code, Document, Result, Row, error};
@@ -15,6 +15,10 @@ use crate::{Query, Txn};
 
 /// Collections smaller than this are read faster by one thread.
 const SPLIT_DOCUMENTS: i64 = 8192;
+/// Matches are rare if at most one document in this many is one.
+const RARITY: u64 = 8;
+/// This bounds the matches that are held at once.
+const MAX_STRETCH: u64 = 1 << 17;
 
 #[derive(Clone)]
 struct CollectionScan {
@@ -25,6 +29,9 @@ struct CollectionScan {
     remaining: std::ops::Range<u64>,
     last_seen: Option<u64>,
     tailable: bool,
+    /// The record ids to search next on several cores, once matches have proved rare. `None` in
+    /// a scan that must not spread out.
+    stretch: Option<u64>,
 }
 
 pub(super) fn open(target: Target, query: &Query, direction: Direction) -> Box<dyn Cursor> {
@@ -44,6 +51,7 @@ pub(super) fn open(target: Target, query: &Query, direction: Direction) -> Box<d
         remaining: 0..u64::MAX,
         last_seen: None,
         tailable: query.tailable,
+        stretch: (direction == Direction::Forward && !query.tailable).then_some(0),
     })
 }
 
@@ -64,15 +72,46 @@ impl CollectionScan {
         };
         txn.record(collection, record)?.map(drop).ok_or_else(lost)
     }
-}
 
-impl Cursor for CollectionScan {
-    fn pull(&mut self, run: Run, sink: Sink) -> Result<Progress> {
+    /// Searches the next stretch on the idle cores, and then hands on its matches in order. Each stretch
+    /// is twice the last, so a reader that stops early wastes little.
+    fn search_stretch(&mut self, txn: &Txn, run: Run, length: u64, sink: Sink) -> Result<Option<Progress>> {
+        let end = self.remaining.start.saturating_add(length).min(self.remaining.end);
+        let stretch =
+            Self { remaining: self.remaining.start..end, stretch: None, last_seen: None, ..self.clone() };
+        let parts = in_parts(Box::new(stretch), run, |part, _| {
+            let mut matches = Vec::new();
+            // An error counts only if the reader gets that far.
+            let outcome = cursors::for_each(part, run, |row| {
+                matches.push(row);
+                Ok(())
+            });
+            Ok((matches, outcome))
+        })?;
+        let mut found = 0;
+        for (matches, outcome) in parts {
+            found += matches.len() as u64;
+            for row in matches {
+                (self.last_seen, self.remaining.start) = (Some(row.record), row.record + 1);
+                if sink(row)? == Flow::Stop {
+                    return Ok(Some(Progress::Paused));
+                }
+            }
+            outcome?;
+        }
+        // Record ids can have wide gaps, which one thread steps over at once.
+        let is_gap = || txn.record(&self.target.collection, end).map(|next| next.is_none() && found == 0);
+        self.stretch =
+            Some(if found * RARITY > length || is_gap()? { 0 } else { (length * 2).min(MAX_STRETCH) });
+        self.remaining.start = end;
+        Ok(None)
+    }
+
+    /// Reads one record after another. `None` once matches have proved rare.
+    fn read_on(&mut self, txn: &Txn, run: Run, sink: Sink) -> Result<Option<Progress>> {
         let records = self.target.collection.records;
-        let txn = self.target.enter(run, records)?;
-        self.check_position(txn)?;
         let (start, end) = (record_key(self.remaining.start), record_key(self.remaining.end));
-        let (mut examined, mut record) = (0, 0);
+        let (mut examined, mut matched, mut record, mut rare) = (0, 0, 0, false);
         let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
         let ended = txn.visit(records, range, self.direction, |key, value| {
             run.cx.check()?;
@@ -82,15 +121,19 @@ impl Cursor for CollectionScan {
             if let Some(filter) = &self.filter
                 && !filter.matches(&document, run.cx)?
             {
-                return Ok(true);
+                rare = examined >= SPLIT_DOCUMENTS as u64
+                    && matched * RARITY <= examined
+                    && self.stretch.is_some();
+                return Ok(!rare);
             }
+            matched += 1;
             Ok(sink(Row { document, record, meta: None })? == Flow::Continue)
         });
         txn.examined.add(0, examined);
         let ended = ended?;
         if ended && !self.tailable {
             self.remaining.end = self.remaining.start;
-            return Ok(Progress::Exhausted);
+            return Ok(Some(Progress::Exhausted));
         }
         if examined > 0 {
             self.last_seen = Some(record);
@@ -99,7 +142,28 @@ impl Cursor for CollectionScan {
                 Direction::Backward => self.remaining.end = record,
             }
         }
-        Ok(if ended { Progress::Waiting } else { Progress::Paused })
+        if rare {
+            self.stretch = Some(2 * SPLIT_DOCUMENTS as u64);
+        }
+        Ok((!rare).then_some(if ended { Progress::Waiting } else { Progress::Paused }))
+    }
+}
+
+impl Cursor for CollectionScan {
+    fn pull(&mut self, run: Run, sink: Sink) -> Result<Progress> {
+        let txn = self.target.enter(run, self.target.collection.records)?;
+        self.check_position(txn)?;
+        loop {
+            let progress = match self.stretch {
+                Some(length @ 1..) if !self.remaining.is_empty() => {
+                    self.search_stretch(txn, run, length, sink)?
+                }
+                _ => self.read_on(txn, run, sink)?,
+            };
+            if let Some(progress) = progress {
+                return Ok(progress);
+            }
+        }
     }
 
     fn split(&mut self, run: Run, parts: usize) -> Result<Option<Vec<Box<dyn Cursor>>>> {
@@ -115,7 +179,8 @@ impl Cursor for CollectionScan {
             .clamp(first, self.remaining.end.max(first));
         let step = (end - first).div_ceil(parts as u64).max(1);
         let part = |start: u64| {
-            Box::new(Self { remaining: start..end.min(start + step), ..self.clone() }) as Box<dyn Cursor>
+            Box::new(Self { remaining: start..end.min(start + step), stretch: None, ..self.clone() })
+                as Box<dyn Cursor>
         };
         Ok(Some((first..end).step_by(step as usize).map(part).collect()))
     }

@@ -15,7 +15,7 @@ use crate::dispatch::{Command, Ending, Operation};
 use crate::fail_points;
 
 pub const COMMANDS: &[Command] = &[
-    Command::new("getMore", get_more).for_any_user().in_transactions().stable(),
+    Command::new("getMore", get_more).for_any_user().reads().in_transactions().stable(),
     Command::new("killCursors", kill_cursors).for_any_user().in_transactions().stable(),
 ];
 

@@ -56,7 +56,7 @@ fn validate(op: &mut Operation) -> Result<Document> {
     let Some(collection) = resolve(&txn, &namespace)? else {
         bail!(Code::NamespaceNotFound, "Collection '{namespace}' does not exist to validate.")
     };
-    ensure!(!collection.is_view(), Code::CommandNotSupportedOnView, "Cannot validate a view");
+    collection.refuse_view()?;
     let report = txn.validate(&collection, &op.cx)?;
 
     let faulty = report.indexes.iter().filter(|index| !index.is_valid());

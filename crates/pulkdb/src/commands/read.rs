@@ -102,8 +102,9 @@ fn find(op: &mut Operation) -> Result<Document> {
     cursor.info.tailable = find.tailable;
     // An empty collection has no position to go on from.
     let has_documents = |collection: Arc<Collection>| Ok(txn.collection_totals(&collection)?.entries > 0);
-    let is_dead =
-        find.tailable && !txn.collection(&namespace)?.map_or(Ok::<_, Error>(false), has_documents)?;
+    let is_dead = find.tailable
+        && !pulkdb_engine::is_oplog(&namespace)
+        && !txn.collection(&namespace)?.map_or(Ok::<_, Error>(false), has_documents)?;
     let ending = match arguments.single_batch.0 || is_dead {
         true => Ending::Close,
         false if arguments.limit == arguments.batch_size => Ending::LookAhead,

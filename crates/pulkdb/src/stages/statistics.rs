@@ -70,6 +70,8 @@ fn coll_stats(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     let Value::Document(spec) = argument else {
         bail!(5447000, "$collStats must take a nested object but found: $collStats: {argument}")
     };
+    // Here mongod lets a repeated option replace the earlier one.
+    let spec = &spec.iter().fold(Document::new(), |options, (name, value)| options.with(name, value));
     let wanted: CollStats = arguments::parse(spec, "$collStats")?;
     for options in [&wanted.count, &wanted.query_exec_stats].into_iter().flatten() {
         ensure!(options.is_empty(), 31170, "expected an empty object, but got {options}");

@@ -196,3 +196,18 @@ fn an_index_never_changes_an_answer() {
     let seeds = std::env::var("PULKDB_SEEDS").map_or(150, |count| count.parse().unwrap());
     (0..seeds).for_each(|seed| check_seed(&mut client, seed));
 }
+
+/// Rare matches are searched for on several cores, across gaps in the record ids.
+#[test]
+fn a_large_scan_keeps_its_order() {
+    let server = Server::start(Config::in_memory()).unwrap();
+    let mut client = Client::connect(server.port()).unwrap();
+    let documents: Vec<_> = (0..60_000).map(|n| doc! { "_id": n }).collect();
+    client.insert(DB, "large", &documents[..30_000]).unwrap();
+    client.insert(DB, "between", &documents).unwrap();
+    client.insert(DB, "large", &documents[30_000..]).unwrap();
+    let expected: Vec<_> = documents.iter().step_by(997).cloned().collect();
+    let find = parse("{find: 'large', filter: {_id: {$mod: [997, 0]}}, hint: {$natural: 1}}");
+    assert_eq!(client.query(DB, &find).unwrap(), expected);
+    assert_eq!(client.query(DB, &find.with("batchSize", 20)).unwrap(), expected);
+}
