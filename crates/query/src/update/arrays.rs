@@ -155,8 +155,8 @@ impl ArrayModifier {
 fn append(array: Option<ArrayRef>, values: Vec<Value>) -> Option<Edit> {
     match array {
         Some(_) if values.is_empty() => None,
-        Some(array) if !array.is_empty() => Some(Edit::Append(values)),
-        _ => Some(Edit::Set(values.iter().collect::<Array>().into())),
+        Some(_) => Some(Edit::Append(values)),
+        None => Some(Edit::Set(values.iter().collect::<Array>().into())),
     }
 }
 
@@ -230,6 +230,8 @@ impl Push {
     }
 
     fn apply(&self, array: Option<ArrayRef>, collation: Option<&Collation>) -> Option<Edit> {
+        // Change streams report a `$push` onto an empty array as a new array.
+        let array = array.filter(|array| !array.is_empty() || self.each.is_empty());
         if self.position.is_none() && self.slice.is_none() && self.sort.is_empty() {
             return append(array, self.each.clone());
         }

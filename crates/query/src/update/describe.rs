@@ -96,7 +96,10 @@ impl Description {
                 let items: Vec<_> = array.iter().collect();
                 for (position, edit) in &edits.elements {
                     let item = items.get(*position).copied().unwrap_or_default();
-                    self.at(Part::Element(*position), |this| this.edit(edit, item));
+                    self.at(Part::Element(*position), |this| match edits.filtered {
+                        true => this.update(edit.result(item).or_null().as_ref()),
+                        false => this.edit(edit, item),
+                    });
                 }
             }
             _ => self.update(edit.result(original).as_ref()),
@@ -122,7 +125,7 @@ fn is_partial(edit: &Edit) -> bool {
     match edit {
         Edit::Set(_) | Edit::Remove => false,
         Edit::Append(_) | Edit::Fields(_) => true,
-        Edit::Elements(edits) => !edits.described_whole,
+        Edit::Elements(edits) => !edits.filtered || edits.elements.len() == 1,
     }
 }
 

@@ -30,8 +30,9 @@ pub(super) struct FieldEdit {
 pub(super) struct ArrayEdit {
     /// By ascending position. Nulls fill any gap past the end.
     pub elements: Vec<(usize, Edit)>,
-    /// Whether a description gives the whole new array in place of these elements.
-    pub described_whole: bool,
+    /// Picked by `$[]` or `$[id]` from several elements. A description then gives the one that changed
+    /// as a whole, or the whole array if more did.
+    pub filtered: bool,
 }
 
 /// `original` with the edits made.

@@ -289,8 +289,8 @@ impl<'a> Walk<'a> {
                 elements.push((position, edit));
             }
         }
-        let described_whole = elements.len() > 1;
-        Ok((!elements.is_empty()).then_some(Edit::Elements(ArrayEdit { elements, described_whole })))
+        Ok((!elements.is_empty())
+            .then_some(Edit::Elements(ArrayEdit { elements, filtered: array.iter().nth(1).is_some() })))
     }
 }
 
