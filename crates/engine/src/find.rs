@@ -155,6 +155,11 @@ impl<'a> Find<'a> {
             Code::BadValue,
             "Tailable cursors and geo $near cannot be used together"
         );
+        ensure!(
+            !root.any(&Node::is_text),
+            Code::BadValue,
+            "text and tailable cursor not allowed in same query"
+        );
         if collection.is_some_and(|collection| collection.cap.is_none()) {
             let amount = |name, n: u64| if n > 0 { format!(" {name}={n}") } else { String::new() };
             bail!(
