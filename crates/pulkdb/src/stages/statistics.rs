@@ -25,7 +25,11 @@ pub const STAGES: &[StageKind] = &[
         list_catalog,
         &[Trait::Generates, Trait::Collectionless, Trait::NotStrict],
     ),
-    StageKind::new("$planCacheStats", plan_cache_stats, TRAITS),
+    StageKind::new(
+        "$planCacheStats",
+        plan_cache_stats,
+        &[Trait::Generates, Trait::NotInTransaction, Trait::NotStrict, Trait::LocalRead],
+    ),
 ];
 
 pub const COMMANDS: &[Command] =
@@ -84,7 +88,7 @@ fn coll_stats(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     ensure!(
         !context.api_strict || spec.names().all(|name| name == "count"),
         Code::APIStrictError,
-        "Only the 'count' option of $collStats is supported with apiStrict:true"
+        "only the 'count' option to $collStats is supported in API Version 1"
     );
     rows_of("$collStats", argument, context, move |server, txn, namespace| {
         Ok(vec![wanted.describe(server, txn, namespace)?])
