@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pulkdb_testkit::{Result, ServerProcess};
+use pulkdb_testkit::{Postgres, Result, ServerProcess};
 use pulkdb_value::Document;
 
 use crate::Options;
@@ -15,6 +15,7 @@ pub struct Contender {
     pub name: String,
     binary: PathBuf,
     flags: Vec<String>,
+    storage_url: Option<String>,
     instances: HashMap<Deployment, Instance>,
 }
 
@@ -40,7 +41,11 @@ impl Contender {
             Some(megabytes) if is_pulkdb => vec![format!("--memoryBudgetMB={megabytes}")],
             Some(megabytes) => vec![format!("--wiredTigerCacheSizeGB={}", f64::from(megabytes) / 1024.0)],
         };
-        Ok(Self { name, binary: binary.to_owned(), flags, instances: HashMap::new() })
+        Ok(Self { name, binary: binary.to_owned(), flags, storage_url: None, instances: HashMap::new() })
+    }
+
+    pub fn in_postgres(self, url: &str) -> Self {
+        Self { name: "pulkdb on PostgreSQL".into(), storage_url: Some(url.into()), ..self }
     }
 
     /// Runs one round, and returns the answers too. After a failure the next workload gets a new process.
@@ -63,7 +68,9 @@ impl Contender {
     }
 
     fn start(&self, deployment: Deployment) -> Result<Instance> {
-        let flags: Vec<_> = self.flags.iter().map(String::as_str).collect();
+        let store = self.storage_url.as_ref().map(|url| Postgres::in_new_schema(url, "bench"));
+        let mut flags: Vec<_> = self.flags.iter().map(String::as_str).collect();
+        flags.extend(store.iter().flat_map(|url| ["--storageUrl", url]));
         let process = match deployment {
             Deployment::ReplicaSet => ServerProcess::start_replica_set(&self.binary, &flags)?,
             Deployment::Shared | Deployment::Fresh => ServerProcess::start(&self.binary, &flags)?,

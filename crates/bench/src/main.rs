@@ -28,8 +28,11 @@ pub struct Options {
     /// Run only the workloads whose name or family holds one of these words
     filters: Vec<String>,
     /// A mongod to compare with; given several times, the fastest on each workload is the peer
-    #[arg(long, value_name = "BINARY", required_unless_present = "list")]
+    #[arg(long, value_name = "BINARY", required_unless_present_any = ["list", "storage_url"])]
     mongod: Vec<PathBuf>,
+    /// Compare pulkdb on this PostgreSQL with pulkdb on disk. It leaves schemas named bench_* behind
+    #[arg(long, value_name = "URL", conflicts_with = "mongod")]
+    storage_url: Option<String>,
     /// [default: the pulkdb beside this program]
     #[arg(long, value_name = "BINARY")]
     pulkdb: Option<PathBuf>,
@@ -77,6 +80,9 @@ fn run(options: &Options) -> Result<ExitCode> {
     let binaries = std::iter::once(&pulkdb).chain(&options.mongod);
     let mut contenders =
         binaries.map(|binary| Contender::new(binary, options.cache)).collect::<Result<Vec<_>>>()?;
+    if let Some(url) = &options.storage_url {
+        contenders.insert(0, Contender::new(&pulkdb, options.cache)?.in_postgres(url));
+    }
     let mut rows = Vec::new();
     for (index, (_, workload)) in selected.iter().enumerate() {
         let row = compete(workload, &mut contenders, options);

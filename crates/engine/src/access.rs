@@ -142,6 +142,35 @@ impl Access {
         output
     }
 
+    /// The results of up to `count` steps, done in one commit: `work` does one, or says that the commit is
+    /// full. If any has been done before, nothing is written and there are no results. A conflict is an error.
+    pub(crate) fn write_together<T: Receipt>(
+        &mut self,
+        cx: &Context,
+        count: usize,
+        mut work: impl FnMut(&mut Txn, usize) -> Result<Option<T>>,
+    ) -> Result<Vec<T>> {
+        let (mut txn, mut outputs) = (self.latest()?, Vec::new());
+        let steps = self.steps..self.steps + count as u32;
+        self.attempt.map(|attempt| attempt.prefetch(&txn, steps.clone())).transpose()?;
+        for step in steps {
+            if let Some(attempt) = self.attempt
+                && attempt.find(&txn, step)?.is_some()
+            {
+                return Ok(Vec::new());
+            }
+            let changes = txn.store.change_count();
+            let Some(output) = work(&mut txn, outputs.len())? else { break };
+            if let Some(attempt) = self.attempt.filter(|_| txn.store.change_count() > changes) {
+                attempt.note(&mut txn, step, output.save());
+            }
+            outputs.push(output);
+        }
+        self.commit(&txn, cx)?;
+        self.steps += outputs.len() as u32;
+        Ok(outputs)
+    }
+
     /// Whether an earlier attempt at this command committed its first step.
     pub fn has_receipt(&self) -> Result<bool> {
         self.attempt.map_or(Ok(false), |attempt| Ok(attempt.find(&self.latest()?, 0)?.is_some()))
@@ -170,9 +199,18 @@ impl Access {
     }
 
     /// Whether the transaction was committed, be it before a restart or by another server.
-    pub fn find_commit(&mut self, attempt: Attempt) -> Result<bool> {
-        let txn = self.latest()?;
-        self.committed = attempt.find(&txn, Attempt::COMMIT)?.map(|_| txn.position());
+    ///
+    /// In a shared store its commit may still be on its way. So a "no" is written in the place of its
+    /// receipt, where that commit would conflict with it.
+    pub fn find_commit(&mut self, cx: &Context, attempt: Attempt) -> Result<bool> {
+        const REFUSED: Value = Value::Bool(false);
+        self.committed = self.write(cx, |txn| {
+            let receipt = attempt.find(txn, Attempt::COMMIT)?;
+            if receipt.is_none() && txn.engine.store().is_remote() {
+                attempt.note(txn, Attempt::COMMIT, REFUSED);
+            }
+            Ok(receipt.filter(|receipt| *receipt != REFUSED).map(|_| txn.position()))
+        })?;
         Ok(self.committed.is_some())
     }
 }

@@ -1,8 +1,9 @@
 //! Inserting a batch of documents, many to a commit.
 
 use pulkdb_query::finish_insert;
-use pulkdb_value::{Array, Code, Context, Document, Error, Namespace, Result, Value, array, error};
+use pulkdb_value::{Array, Context, Document, Error, Namespace, Result, Value, array, error};
 
+use crate::txn::ends_attempt;
 use crate::{Access, BUCKETS_PREFIX, Receipt, Writer};
 
 const COMMIT_DOCUMENTS: usize = 1024;
@@ -85,6 +86,8 @@ pub fn insert(
             };
             // A measurement gets no `_id` from the server.
             let is_series = collection.series.is_some();
+            let finished = if is_series { None } else { txn.prefetch_inserts(&collection, chunk, options)? };
+            let chunk = finished.as_deref().unwrap_or(chunk);
             let mut writer = Writer::new(txn, collection).under(cx).expecting(chunk.len());
             let mut inserted = Inserted::default();
             for (at, document) in chunk.iter().enumerate() {
@@ -93,7 +96,7 @@ pub fn insert(
                     .and_then(|finished| writer.insert(if is_series { document } else { &finished }))
                 {
                     Ok(()) => inserted.count += 1,
-                    Err(fault) if fault.code() == Code::WriteConflict => return Err(fault),
+                    Err(fault) if ends_attempt(&fault) => return Err(fault),
                     Err(fault) => {
                         inserted.errors.push((start + at, fault));
                         if options.ordered {

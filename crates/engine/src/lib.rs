@@ -13,6 +13,7 @@
 //! knows neither sockets nor sled.
 
 mod access;
+mod bulk;
 mod catalog;
 mod changes;
 mod clock;
@@ -29,6 +30,7 @@ mod locks;
 mod modify;
 mod output;
 mod plan;
+mod prefetch;
 mod receipts;
 mod records;
 mod scan;
@@ -46,6 +48,8 @@ use pulkdb_storage::Store;
 
 pub use access::Access;
 pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token, is_oplog};
+pub use bulk::Bulk;
+pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token};
 pub use collection::Collection;
 pub use cursors::{ClientCursor, CursorInfo, Cursors};
 pub use explain_pipeline::explain_pipeline;

@@ -10,6 +10,7 @@ use pulkdb_query::{
 };
 use pulkdb_value::{Code, Context, Document, Meta, Namespace, Result, Row, Value, array, bail, doc, ensure};
 
+use crate::txn::ends_attempt;
 use crate::{Access, Collection, Plan, PlanStage, Query, Receipt, Settings, Txn, Verbosity, Writer};
 
 const COMMIT_DOCUMENTS: usize = 512;
@@ -253,7 +254,7 @@ impl Statement<'_> {
                     &mut chunk,
                     cx,
                 ) {
-                    Err(fault) if fault.code() == Code::WriteConflict => Err(fault),
+                    Err(fault) if ends_attempt(&fault) => Err(fault),
                     stop => Ok((chunk, stop)),
                 }
             })?;

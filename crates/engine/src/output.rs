@@ -9,6 +9,7 @@ use pulkdb_value::{
     display, doc, ensure, error,
 };
 
+use crate::txn::ends_attempt;
 use crate::{Access, Collection, Index, Plan, Query, SeriesOptions, Txn, Writer};
 
 const COMMIT_DOCUMENTS: usize = 1024;
@@ -197,7 +198,7 @@ fn merge_batch(
         for document in batch {
             cx.check()?;
             match merge_one(merge, target, document, txn, cx) {
-                Err(fault) if fault.code() == Code::WriteConflict => return Err(fault),
+                Err(fault) if ends_attempt(&fault) => return Err(fault),
                 Err(fault) => {
                     failure.get_or_insert(explain_failure(fault, merge));
                 }

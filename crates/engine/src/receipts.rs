@@ -46,6 +46,10 @@ impl Attempt {
         key
     }
 
+    pub(crate) fn prefetch(&self, txn: &Txn, steps: std::ops::Range<u32>) -> Result<()> {
+        txn.prefetch(RECEIPTS, &Vec::from_iter(steps.map(|step| self.key(step))))
+    }
+
     /// The result of this step, if it has been committed.
     pub(crate) fn find(&self, txn: &Txn, step: u32) -> Result<Option<Value>> {
         let Some(receipt) = txn.get(RECEIPTS, &self.key(step))?.map(Document::from_stored) else {

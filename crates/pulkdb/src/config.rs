@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use pulkdb_storage::postgres::Url as StorageUrl;
 use pulkdb_wire::Compressor;
 
 /// How to run a [`Server`](crate::Server). Start from a constructor and change the fields you need.
@@ -45,6 +46,8 @@ pub enum Storage {
     Memory,
     /// Created if it does not exist.
     Directory(PathBuf),
+    /// A store that other servers may share.
+    Postgres(StorageUrl),
 }
 
 #[derive(Clone, Debug)]
@@ -103,6 +106,11 @@ impl Config {
     /// A server that keeps its data in `directory`, on a free port of 127.0.0.1.
     pub fn in_directory(directory: impl Into<PathBuf>) -> Self {
         Self { storage: Storage::Directory(directory.into()), ..Self::in_memory() }
+    }
+
+    /// A server that keeps its data in PostgreSQL, on a free port of 127.0.0.1.
+    pub fn in_postgres(url: StorageUrl) -> Self {
+        Self { storage: Storage::Postgres(url), ..Self::in_memory() }
     }
 
     /// Sets a server parameter, such as `enableTestCommands`.

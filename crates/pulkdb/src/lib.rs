@@ -30,7 +30,7 @@ mod stages;
 mod state;
 mod topology;
 
-pub use config::{ClientCertificates, CommandLine, Config, Storage, Tls};
+pub use config::{ClientCertificates, CommandLine, Config, Storage, StorageUrl, Tls};
 pub use pulkdb_wire::Compressor;
 pub use server::{OpenedServer, Server, StartError, Stopper};
 

@@ -167,6 +167,7 @@ fn open_store(config: &Config) -> pulkdb_storage::Result<Arc<dyn Store>> {
     match &config.storage {
         Storage::Memory => Ok(pulkdb_storage::memory(options)),
         Storage::Directory(directory) => pulkdb_storage::open(directory, options),
+        Storage::Postgres(url) => pulkdb_storage::postgres::connect(url, options),
     }
 }
 

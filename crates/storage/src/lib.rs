@@ -16,6 +16,7 @@ mod disk;
 mod error;
 mod local;
 mod memory;
+pub mod postgres;
 mod store;
 mod transaction;
 mod tree;

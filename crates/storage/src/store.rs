@@ -127,6 +127,16 @@ pub trait Snapshot: Any + Send + Sync {
         keys.iter().map(|key| self.get(space, key)).collect()
     }
 
+    /// Says that these keys are about to be read one by one, so that a remote store can read them together.
+    fn prefetch(&self, _space: Space, _keys: &[&[u8]]) -> Result<()> {
+        Ok(())
+    }
+
+    /// [`Snapshot::prefetch`] for ranges that are about to be scanned, and mostly hold a few entries.
+    fn prefetch_ranges(&self, _space: Space, _ranges: &[KeyRange]) -> Result<()> {
+        Ok(())
+    }
+
     /// Visits the entries of `range` (lower bound first, whatever the direction) until `visit` returns
     /// false. No lock is held meanwhile, so `visit` may read and commit.
     fn scan(&self, space: Space, range: KeyRange, direction: Direction, visit: &mut Visit) -> Result<()>;
@@ -160,8 +170,8 @@ pub trait Store: Send + Sync {
     /// snapshot. A key that was rewritten but holds the same bytes as before may count as unchanged.
     fn commit(&self, txn: &Transaction) -> Result<Position>;
 
-    /// The first of `count` consecutive ids, for records and spaces. An id that was allocated before
-    /// some commit is never handed out again.
+    /// The first of `count` consecutive ids, 1,024 at most, for records and spaces. An id that was allocated
+    /// before some commit is never handed out again.
     fn allocate(&self, count: u64) -> Result<u64>;
 
     /// Calls `done` once the commits up to `position` would survive a power cut. Never blocks.

@@ -198,6 +198,14 @@ impl Snapshot for Transaction {
         Ok(keys.iter().zip(below).map(|(key, below)| edit.writes.get(key).unwrap_or(below)).collect())
     }
 
+    fn prefetch(&self, space: Space, keys: &[&[u8]]) -> Result<()> {
+        self.snapshot.prefetch(space, keys)
+    }
+
+    fn prefetch_ranges(&self, space: Space, ranges: &[KeyRange]) -> Result<()> {
+        self.snapshot.prefetch_ranges(space, ranges)
+    }
+
     fn scan(&self, space: Space, range: KeyRange, direction: Direction, visit: &mut Visit) -> Result<()> {
         let Some(edit) = self.edit(space) else { return self.snapshot.scan(space, range, direction, visit) };
         let below = |visit: &mut Visit| {

@@ -7,12 +7,15 @@
 //! ```
 
 mod client;
+pub mod history;
 pub mod notation;
+mod postgres;
 mod process;
 pub mod script;
 
 pub use client::{Client, Request, batch_of, check_reply, parse_reply};
 pub use notation::{format, parse, parse_value};
+pub use postgres::Postgres;
 pub use process::ServerProcess;
 
 /// Either the server's refusal, as a [`pulkdb_value::Error`], or whatever else went wrong.

@@ -32,10 +32,11 @@ impl ServerProcess {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
 
         let mut command = Command::new(binary);
-        command
-            .args(["--bind_ip", "127.0.0.1", "--port", &port.to_string(), "--dbpath"])
-            .arg(data)
-            .args(flags);
+        command.args(["--bind_ip", "127.0.0.1", "--port", &port.to_string()]);
+        if !flags.contains(&"--storageUrl") {
+            command.arg("--dbpath").arg(data);
+        }
+        command.args(flags);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let started = Instant::now();
         let child = command.spawn().map_err(|error| format!("cannot run {}: {error}", binary.display()))?;
@@ -124,7 +125,7 @@ impl Drop for ServerProcess {
 }
 
 /// Pauses in proportion to the time waited, so that short waits are exact and long ones are cheap.
-fn poll<T>(goal: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub(crate) fn poll<T>(goal: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
     while start.elapsed() < Duration::from_secs(120) {
         if let Some(output) = attempt()? {

@@ -250,6 +250,7 @@ impl Build<'_> {
                     changed = true;
                 }
             }
+            txn.prefetch_unique(&before, &entries)?;
             write_entries(txn, cx, &before, &entries)?;
         }
         rows.iter().for_each(|(record, _)| txn.store.guard(before.records, &record_key(*record)));

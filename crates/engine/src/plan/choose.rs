@@ -164,7 +164,9 @@ impl Chooser<'_> {
     fn count(&self, path: &AccessPath, limit: usize) -> Result<usize> {
         let mut count = 0;
         for scan in path.scans() {
-            for (start, end) in scan.spans() {
+            let spans = scan.spans();
+            for (at, (start, end)) in spans.iter().enumerate() {
+                self.txn.prefetch_spans(scan.index.space, at, spans[at..].iter())?;
                 let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
                 self.txn.visit(scan.index.space, range, Direction::Forward, |_, _| {
                     count += 1;

@@ -93,8 +93,9 @@ impl IndexScan {
     fn gather(&self, txn: &Txn, run: Run, keys: &mut Vec<u8>, hits: &mut Vec<Hit>) -> Result<Option<u64>> {
         let wanted = if self.skips_repeats { 1 } else { self.batch };
         let mut examined = 0;
-        for (start, end) in &self.spans {
+        for (at, (start, end)) in self.spans.iter().enumerate() {
             run.cx.check()?;
+            txn.prefetch_spans(self.index.space, at, self.spans.range(at..))?;
             let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
             let ended = txn.visit(self.index.space, range, self.direction, |key, value| {
                 run.cx.check()?;

@@ -1,6 +1,7 @@
 //! The server as a program: mongod's command line around [`pulkdb::Server`].
 
 mod check;
+mod copy;
 mod options;
 mod process;
 mod settings;
@@ -12,7 +13,9 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use pulkdb::{ClientCertificates, CommandLine, Config, Server, StartError, Stopper, Storage, Tls, log};
+use pulkdb::{
+    ClientCertificates, CommandLine, Config, Server, StartError, Stopper, Storage, StorageUrl, Tls, log,
+};
 use pulkdb_wire::Compressor;
 use tracing::{error, info};
 
@@ -23,6 +26,8 @@ use settings::Settings;
 const RESERVED_FILES: u64 = 128;
 
 const DEFAULT_DIRECTORY: &str = "pulkdb-data";
+/// Keeps the password out of the list of processes.
+const URL_VARIABLE: &str = "PULKDB_STORAGE_URL";
 
 /// Why the program gives up: one line, and the exit code that mongod has for it.
 struct Failure {
@@ -68,6 +73,9 @@ fn try_run(arguments: &[OsString]) -> Result<(), Failure> {
     let matches = settings::command().get_matches_from(arguments);
     if let Some(matches) = matches.subcommand_matches(check::NAME) {
         return check::run(matches);
+    }
+    if let Some(matches) = matches.subcommand_matches(copy::NAME) {
+        return copy::run(matches);
     }
     if matches.get_flag("version") {
         // Harnesses look for the first line exactly as mongod prints it.
@@ -155,8 +163,9 @@ fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String>
     let as_mongod = arguments.first().is_some_and(|program| Path::new(program).ends_with("mongod"));
     let directory =
         settings.text("storage.dbPath").unwrap_or(if as_mongod { "/data/db" } else { DEFAULT_DIRECTORY });
-    let mut config = match settings.text("storage.engine") {
-        Some("inMemory" | "ephemeralForTest") => Config::in_memory(),
+    let mut config = match (storage_url(settings)?, settings.text("storage.engine")) {
+        (Some(url), _) => Config::in_postgres(url.parse::<StorageUrl>().map_err(|error| error.to_string())?),
+        (_, Some("inMemory" | "ephemeralForTest")) => Config::in_memory(),
         _ => Config::in_directory(directory),
     };
     config.port = settings.integer("net.port").map_or(27017, |port| port as u16);
@@ -207,6 +216,16 @@ fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String>
     config.command_line =
         CommandLine { arguments: settings::shown_arguments(arguments), parsed: settings.nested() };
     Ok(config)
+}
+
+/// Options that choose a store win over the environment.
+fn storage_url(settings: &Settings) -> Result<Option<String>, String> {
+    match (settings.text("storage.url"), settings.text("storage.dbPath").or(settings.text("storage.engine")))
+    {
+        (Some(_), Some(_)) => Err("--storageUrl cannot be used with --dbpath or --storageEngine".into()),
+        (None, None) => Ok(std::env::var(URL_VARIABLE).ok().filter(|url| !url.is_empty())),
+        (url, _) => Ok(url.map(String::from)),
+    }
 }
 
 fn addresses(settings: &Settings) -> Result<Vec<String>, String> {

@@ -52,6 +52,7 @@ pub fn command() -> Command {
         .arg(switch("shutdown", "Stop the server that uses this data directory or pid file"))
         .arg(switch("version", "Print the version"))
         .subcommand(super::check::command())
+        .subcommand(super::copy::command())
         .args_conflicts_with_subcommands(true)
         .disable_help_subcommand(true)
 }

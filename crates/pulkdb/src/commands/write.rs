@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use pulkdb_engine::{InsertOptions, Outcome, Settings, Statement, UpdateSpec};
+use pulkdb_engine::{Bulk, InsertOptions, Outcome, Settings, Statement, UpdateSpec};
 use pulkdb_expression::Environment;
 use pulkdb_query::Projection;
 use pulkdb_value::arguments::{Arguments, Flag};
@@ -157,8 +157,9 @@ struct Totals {
 
 fn run_all<'a>(op: &mut Operation, statements: impl Iterator<Item = Statement<'a>>, ordered: bool) -> Totals {
     let mut totals = Totals::default();
-    for (index, statement) in statements.enumerate() {
-        match op.cx.check().and_then(|()| statement.execute(&mut op.access, &op.cx)) {
+    let (mut bulk, mut indexes) = (Bulk::new(statements), 0..);
+    while let Some((outcome, index)) = bulk.next(&mut op.access, &op.cx).zip(indexes.next()) {
+        match outcome {
             Ok(Outcome { matched, modified, upserted, .. }) => {
                 totals.matched += matched;
                 totals.modified += modified;

@@ -263,7 +263,7 @@ pub fn finish(op: &mut Operation, commit: bool) -> Result<()> {
             return Ok(());
         }
         Phase::Open(..) if number == progress.number => {}
-        _ if commit && op.access.find_commit(key.attempt(number))? => return Ok(()),
+        _ if commit && op.access.find_commit(&op.cx, key.attempt(number))? => return Ok(()),
         _ => {}
     }
     let (txn, _open) = progress.take(op, key, number)?;

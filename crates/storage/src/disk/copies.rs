@@ -20,14 +20,19 @@ pub struct Report {
     pub problems: Vec<Error>,
 }
 
-/// Recovers a data directory as a start would, then reads every page and every record of the journal.
-pub fn check(path: &Path) -> Result<Report> {
+pub(crate) fn ensure_data_directory(path: &Path) -> Result<()> {
     if !directory::is_data_directory(path) {
         return Err(Error::Open(format!(
             "{} is not a pulkdb data directory: name one with --dbpath",
             path.display()
         )));
     }
+    Ok(())
+}
+
+/// Recovers a data directory as a start would, then reads every page and every record of the journal.
+pub fn check(path: &Path) -> Result<Report> {
+    ensure_data_directory(path)?;
     let (disk, _lock) = DiskStore::recover(path, &Options::default())?;
     let mut report = Report::default();
     let (state, checkpointer) = (disk.head.latest(), disk.checkpointer.lock());

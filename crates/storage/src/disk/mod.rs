@@ -26,8 +26,8 @@ use crate::{
     Change, Error, OnDurable, Options, Position, Result, Snapshot, Space, Statistics, Store, Transaction,
 };
 use checkpoint::Checkpointer;
-pub(crate) use copies::backup;
 pub use copies::{Report, check};
+pub(crate) use copies::{backup, ensure_data_directory};
 use directory::{Doing, Lock};
 pub use fuzzing::decode_unchecked;
 use journal::Journal;

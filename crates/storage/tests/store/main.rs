@@ -10,5 +10,6 @@ mod faults;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod machine;
 mod model;
+mod postgres;
 mod space;
 mod support;

@@ -116,6 +116,14 @@ impl Model {
         if direction == Direction::Backward {
             expected.reverse();
         }
+        if rng.bool() {
+            snapshot.prefetch_ranges(space, &[(Bound::Unbounded, range.0), range]).unwrap();
+            snapshot.prefetch(space, &[&keys[0]]).unwrap();
+            assert!(
+                snapshot.get(space, &keys[0]).unwrap().as_deref()
+                    == contents.entries.get(&keys[0]).map(Vec::as_slice)
+            );
+        }
         let found = scan(snapshot, space, range, direction, limit).unwrap();
         assert!(
             found.iter().map(|entry| (&entry.0, &entry.1)).eq(expected.into_iter().take(limit)),

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use pulkdb_storage::{
     Bytes, Direction, EVERYTHING, KeyRange, Options, Position, Result, Snapshot, Space, Store, Transaction,
 };
+use pulkdb_testkit::Postgres;
 
 pub type Entries = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -26,6 +27,15 @@ impl Subject {
         Self::persistent(move || pulkdb_storage::open(directory.path(), options.clone()).unwrap())
     }
 
+    pub fn postgres(options: Options) -> Self {
+        let cluster = Postgres::shared().unwrap();
+        let url = cluster.new_store().parse().unwrap();
+        Self::persistent(move || {
+            let _running = &cluster;
+            pulkdb_storage::postgres::connect(&url, options.clone()).unwrap()
+        })
+    }
+
     pub fn persistent(open: impl Fn() -> Arc<dyn Store> + 'static) -> Self {
         Self { store: open(), open: Some(Box::new(open)) }
     }
@@ -42,14 +52,17 @@ impl Subject {
 /// Makes a test of each function for each store. A function takes the way to make its [`Subject`].
 macro_rules! on_every_store {
     ($($test:ident),* $(,)?) => {
-        crate::support::on_every_store!(@ memory $($test)*);
-        crate::support::on_every_store!(@ disk $($test)*);
+        crate::support::on_every_store!(@ memory if true, $($test)*);
+        crate::support::on_every_store!(@ disk if true, $($test)*);
+        crate::support::on_every_store!(@ postgres if pulkdb_testkit::Postgres::is_available(), $($test)*);
     };
-    (@ $store:ident $($test:ident)*) => {
+    (@ $store:ident if $available:expr, $($test:ident)*) => {
         mod $store {
             $(#[test]
             fn $test() {
-                super::$test(crate::support::Subject::$store);
+                if $available {
+ super::$test(crate::support::Subject::$store);
+ }
             })*
         }
     };
