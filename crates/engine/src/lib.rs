@@ -47,9 +47,8 @@ use std::sync::{Arc, OnceLock};
 use pulkdb_storage::Store;
 
 pub use access::Access;
-pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token, is_oplog};
 pub use bulk::Bulk;
-pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token};
+pub use changes::{Bookmark, ChangeStream, EventKind, Image, Scope, StreamOptions, Token, is_oplog};
 pub use collection::Collection;
 pub use cursors::{ClientCursor, CursorInfo, Cursors};
 pub use explain_pipeline::explain_pipeline;
