@@ -1,6 +1,6 @@
 // The BSON types that JavaScript lacks, as far as the server and the shell agree on them. Each adds its own
 // methods and ways of printing. Every constructor works with or without `new`.
-/* exported withDashes, isUuid, makeUuid, wrap, unwrap */
+/* oxlint-disable no-unused-vars -- The files that follow this one share its scope. */
 
 /** The key under which a value of one of these types keeps its parts. */
 const PARTS = Symbol("parts");

@@ -162,13 +162,13 @@ impl<'js> Importer<'js> {
         Ok(scalar)
     }
 
-    /// mongod leaves out an array's holes.
+    /// mongod leaves out the holes of an array that is the whole result.
     fn array(&mut self, array: &Object<'js>, depth: usize) -> Result<Value> {
         let mut items = ArrayBuilder::new();
         for index in 0..array.get::<_, u32>("length")? {
             self.grow(8)?;
             let item: JsValue = array.get(index)?;
-            if !item.is_undefined() || self.hooks.dialect == Dialect::Client || array.contains_key(index)? {
+            if !item.is_undefined() || depth > 0 || self.hooks.dialect == Dialect::Client || array.contains_key(index)? {
                 items.push(self.value(&item, depth + 1)?);
             }
         }

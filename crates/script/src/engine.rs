@@ -70,7 +70,7 @@ impl Engine {
         Ok(engine)
     }
 
-    pub(crate) fn runtime(&self) -> &Runtime {
+    pub fn runtime(&self) -> &Runtime {
         self.0.runtime()
     }
 

@@ -1,5 +1,4 @@
 // `db.COLLECTION`.
-/* exported Collection */
 
 /** Keeps a write command well under the server's limits of 16 MiB and 100,000 statements. */
 const BATCH = { bytes: 8 << 20, statements: 50_000 };
@@ -332,7 +331,7 @@ class Collection {
 const aggregate = (db, source, pipelineAndOptions) => {
   const [pipeline, { batchSize, ...options } = /** @type {Doc} */ ({})] = Array.isArray(pipelineAndOptions[0]) ? pipelineAndOptions : [pipelineAndOptions];
   const cursor = new Cursor(db, { aggregate: source, pipeline, cursor: given({ batchSize }), ...options });
-  if (options.explain) return db.runCommand(cursor._command);
+  if (options.explain) return /** @type {any} */ (db.runCommand(cursor._command));
   if (pipeline.at(-1)?.$out || pipeline.at(-1)?.$merge) cursor.hasNext();
   return cursor;
 };

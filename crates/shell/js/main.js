@@ -38,13 +38,35 @@ const listings = {
   roles: () => currentDatabase().runCommand({ rolesInfo: 1, showBuiltinRoles: true }).roles,
 };
 
+/** @type {Map<unknown, unknown>} Why each promise that nothing awaits was rejected. */
+const rejections = new Map();
+
+define(globals, {
+  /** @type {(promise: unknown, reason: unknown, handled: boolean) => unknown} */
+  _trackRejection: (promise, reason, handled) => (handled ? rejections.delete(promise) : rejections.set(promise, reason)),
+});
+
+/**
+ * Runs a script. An error in an `async` function that nothing awaits fails it like any other.
+ * @type {(source: string, name: string) => unknown}
+ */
+const evaluate = (source, name) => {
+  try {
+    const value = host.evaluate(source, name);
+    if (rejections.size) throw rejections.values().next().value;
+    return value;
+  } finally {
+    rejections.clear();
+  }
+};
+
 /** @type {(path: string) => true} */
 const load = (path) => {
   const { __filename, __dirname } = globals;
   globals.__filename = host.absolute(path);
   globals.__dirname = globals.__filename.replace(/[/\\][^/\\]*$/, "");
   try {
-    host.evaluate(host.readFile(path), path);
+    evaluate(host.readFile(path), path);
   } finally {
     Object.assign(globals, { __filename, __dirname });
   }
@@ -63,7 +85,7 @@ const execute = (source) => {
   if (command === "use") return use(argument);
   if (command && Object.hasOwn(listings, argument)) return listings[argument]();
   if (command) throw driverError("MongoshInvalidInputError", `'${argument}' is not a valid argument for "show".`);
-  return /^\s*(exit|quit)[\s;]*$/.test(source) ? quit() : host.evaluate(source, "input");
+  return /^\s*(exit|quit)[\s;]*$/.test(source) ? quit() : evaluate(source, "input");
 };
 
 /**

@@ -1,5 +1,4 @@
 // Connections and sessions.
-/* exported Mongo */
 
 const HOST_UNREACHABLE = 6;
 const AUTHENTICATION_FAILED = 18;

@@ -11,6 +11,7 @@ use crate::{Regex, Result, bail, ensure, error};
 const JIT_STACK_EXHAUSTED: i32 = -46;
 const INVALID_UTF8: std::ops::RangeInclusive<i32> = -23..=-3;
 const MAX_PATTERN_SIZE: usize = 32_764;
+const LONG_TEXT: usize = 4096;
 const METACHARACTERS: &[char] = &['\\', '^', '$', '.', '[', '|', '(', ')', '?', '*', '+', '{'];
 
 /// A compiled pattern. Cloning is cheap.
@@ -22,6 +23,7 @@ struct Compiled {
     shortcut: Shortcut,
     options: RegexBuilder,
     jit: OnceLock<Pcre>,
+    resuming: OnceLock<Option<Pcre>>,
 }
 
 /// Patterns that are plain text need no regex engine to say whether they match.
@@ -60,7 +62,7 @@ impl Pattern {
             }
             _ => Shortcut::None,
         };
-        let compiled = Self(Arc::new(Compiled { source, shortcut, options, jit: OnceLock::new() }));
+        let compiled = Self(Arc::new(Compiled { source, shortcut, options, jit: OnceLock::new(), resuming: OnceLock::new() }));
         if matches!(compiled.0.shortcut, Shortcut::None) {
             compiled.jit()?;
         }
@@ -82,11 +84,21 @@ impl Pattern {
 
     /// The first match at or after `start`: the whole match's byte range, then each group's.
     pub fn captures(&self, text: &[u8], start: usize) -> Result<Option<Vec<Option<Range<usize>>>>> {
-        self.run(|regex| {
+        let search = |regex: &Pcre| {
             let mut groups = regex.capture_locations();
             let found = regex.captures_read_at(&mut groups, text, start)?;
             Ok(found.map(|_| (0..groups.len()).map(|at| groups.get(at).map(|(from, to)| from..to)).collect()))
-        })
+        };
+        let resuming = if start > 0 && text.len() > LONG_TEXT { self.resuming() } else { None };
+        resuming.and_then(|regex| search(regex).ok()).map_or_else(|| self.run(search), Ok)
+    }
+
+    /// PCRE2 checks the rest of the text for UTF-8 on each search, which makes finding every match
+    /// quadratic. The binding skips the check only in Unicode mode, whose classes `(?a)` keeps ASCII.
+    fn resuming(&self) -> Option<&Pcre> {
+        let ascii_classes = || format!("(?a){}", self.source().pattern());
+        let compile = || self.0.options.clone().ucp(true).jit_if_available(true).build(&ascii_classes()).ok();
+        self.0.resuming.get_or_init(compile).as_ref()
     }
 
     /// The text that every match starts with, and whether starting with it is enough to match.

@@ -149,9 +149,9 @@ impl ObjectId {
         u128::from_str_radix(text, 16).ok()?.to_be_bytes().last_chunk().copied().map(Self)
     }
 
-    /// The creation time, in milliseconds since the epoch.
+    /// The creation time, in milliseconds since the epoch. mongod reads the seconds as signed.
     pub fn date(self) -> i64 {
-        i64::from(u32::from_be_bytes([self.0[0], self.0[1], self.0[2], self.0[3]])) * 1000
+        i64::from(i32::from_be_bytes([self.0[0], self.0[1], self.0[2], self.0[3]])) * 1000
     }
 }
 

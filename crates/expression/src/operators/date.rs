@@ -51,18 +51,22 @@ fn coerce_date(value: &Value) -> Result<i64> {
 }
 
 /// `None` for a nullish value.
-fn parse_zone(value: &Value) -> Result<Option<Zone>> {
-    match value {
+fn parse_zone(operator: &str, value: &Value) -> Result<Option<Zone>> {
+    let zone = match value {
         Value::String(name) => Zone::parse(name).map(Some),
         other if other.is_nullish() => Ok(None),
-        other => bail!(40517, "timezone must evaluate to a string, found {}", other.kind()),
-    }
+        other => Err(pulkdb_value::error!(40517, "timezone must evaluate to a string, found {}", other.kind())),
+    };
+    zone.map_err(|error| match operator {
+        "$dateDiff" | "$dateTrunc" => error.context(format_args!("{operator} parameter 'timezone' value parsing failed")),
+        _ => error,
+    })
 }
 
 /// When every operand is constant, evaluating them finds the faults, and in another order.
 pub(super) fn prepare_zone(constants: &Constants) -> Result<Option<Prepared>> {
     match constants.get(TIMEZONE) {
-        Some(value) if !constants.are_all() => Ok(parse_zone(value)?.map(|zone| Arc::new(zone) as Prepared)),
+        Some(value) if !constants.are_all() => Ok(parse_zone(constants.name(), value)?.map(|zone| Arc::new(zone) as Prepared)),
         _ => Ok(None),
     }
 }
@@ -72,7 +76,7 @@ pub(super) fn zone<'a>(args: &Args<'a>) -> Result<Option<Cow<'a, Zone>>> {
     match args.prepared::<Zone>() {
         Some(zone) => Ok(Some(Cow::Borrowed(zone))),
         None if !args.has(TIMEZONE) => Ok(Some(Cow::Owned(Zone::UTC))),
-        None => Ok(parse_zone(&args.get(TIMEZONE)?)?.map(Cow::Owned)),
+        None => Ok(parse_zone(args.name(), &args.get(TIMEZONE)?)?.map(Cow::Owned)),
     }
 }
 

@@ -58,6 +58,10 @@ impl Patterns {
 fn compile(operator: &str, pattern: &str, flags: &str) -> Result<Pattern> {
     Pattern::new(pattern, flags).map_err(|error| match error.code().0 {
         51108 => error!(51108, "{operator} {error}"),
+        // The wording of the older PCRE2 in mongod.
+        51091 if reason(&error) == "length of lookbehind assertion is not limited" => {
+            error!(51111, "Invalid Regex in {operator}: lookbehind assertion is not fixed length")
+        }
         51091 => error!(51111, "Invalid Regex in {operator}: {}", reason(&error)),
         _ => error!(
             51111,
@@ -109,9 +113,6 @@ fn source<'a>(operator: &str, regex: &'a Value, options: &'a Value) -> Result<Op
         51110,
         "{operator}: regular expression options cannot contain an embedded null byte"
     );
-    if let Some(flag) = flags.chars().find(|flag| !"imsxu".contains(*flag)) {
-        bail!(51108, "{operator} invalid flag in regex options: {flag}");
-    }
     Ok(pattern.map(|pattern| (pattern, flags)))
 }
 

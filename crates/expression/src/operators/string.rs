@@ -24,7 +24,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     Operator::new("$strcasecmp", Exactly(2), strcasecmp),
     Operator::new("$strLenBytes", Exactly(1), |args| str_len(args, 34473, <[u8]>::len)),
     Operator::new("$strLenCP", Exactly(1), |args| str_len(args, 34471, count_code_points)),
-    Operator::new("$substr", Exactly(3), substr_bytes),
+    Operator::custom("$substr", |parser, _, argument| Ok(Exactly(3).parse(parser, "$substrBytes", argument)?.into()), substr_bytes),
     Operator::new("$substrBytes", Exactly(3), substr_bytes),
     Operator::new("$substrCP", Exactly(3), substr_cp),
     Operator::new("$indexOfBytes", Between(2, 4), index_of_bytes),
@@ -147,12 +147,15 @@ fn substr_bytes(args: &Args) -> Result<Value> {
     Ok(text(&bytes[start..end]))
 }
 
+/// A decimal is rounded instead, and one that does not fit becomes the least long.
 fn truncated(value: &Value) -> Result<i64> {
-    if let Some(n) = value.as_f64().filter(|_| !matches!(value, Value::Long(_))) {
-        let fits = (-number::LONG_LIMIT..number::LONG_LIMIT).contains(&n);
-        ensure!(fits, 31109, "Can't coerce out of range value {} to long", display::Computed(value));
+    match *value {
+        Value::Decimal(n) => Ok(n.to_i64(pulkdb_value::Rounding::HalfEven).unwrap_or(i64::MIN)),
+        Value::Double(n) if !(-number::LONG_LIMIT..number::LONG_LIMIT).contains(&n) => {
+            bail!(31109, "Can't coerce out of range value {} to long", display::Computed(value))
+        }
+        _ => Ok(value.as_clamped_i64().unwrap_or(0)),
     }
-    Ok(value.as_clamped_i64().unwrap_or(0))
 }
 
 fn substr_cp(args: &Args) -> Result<Value> {

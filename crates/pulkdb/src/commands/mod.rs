@@ -15,6 +15,7 @@ pub mod hello;
 mod indexes;
 mod information;
 mod integrity;
+mod map_reduce;
 mod parameters;
 mod read;
 mod replica_set;
@@ -50,6 +51,7 @@ static FAMILIES: &[&[Command]] = &[
     indexes::COMMANDS,
     information::COMMANDS,
     integrity::COMMANDS,
+    map_reduce::COMMANDS,
     parameters::COMMANDS,
     read::COMMANDS,
     replica_set::COMMANDS,

@@ -129,6 +129,8 @@ const WRITES: &[&str] = &[
     "{grantPrivilegesToRole: 'clerk', privileges: [{resource: {db: 'shop', collection: ''}, actions: ['insert']}]}",
     "{grantRolesToRole: 'clerk', roles: ['dbOwner']}",
     "{grantRolesToUser: 'reader', roles: ['dbOwner']}",
+    "{mapReduce: 'orders', map: 'emit(1, 1)', reduce: '1', out: 'copy'}",
+    "{mapReduce: 'orders', map: 'emit(1, 1)', reduce: '1', out: {reduce: 'orders'}}",
     "{renameCollection: 'shop.orders', to: 'shop.copy'}",
     "{revokePrivilegesFromRole: 'clerk', privileges: [{resource: {db: 'shop', collection: ''}, actions: ['find']}]}",
     "{revokeRolesFromRole: 'clerk', roles: ['read']}",

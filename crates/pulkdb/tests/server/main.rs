@@ -14,3 +14,4 @@ mod support;
 mod tls;
 mod transactions;
 mod wire;
+mod shell;

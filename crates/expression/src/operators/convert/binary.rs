@@ -1,7 +1,7 @@
 //! Conversions to and from binary data.
 
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use base64::{DecodeError, Engine, alphabet};
+use base64::{Engine, alphabet};
 use pulkdb_value::display::{self, Computed};
 use pulkdb_value::{Binary, Result, Type, Value, bail, ensure, error};
 
@@ -123,13 +123,11 @@ fn decode(text: &str, format: Format, subtype: u8) -> Result<Vec<u8>, String> {
     if (format == Format::Uuid) != (subtype == Binary::UUID) {
         return Err("Only the 'uuid' format is allowed with the UUID subtype".into());
     }
-    let base64 = |engine: &GeneralPurpose| match engine.decode(text) {
-        Err(DecodeError::InvalidLength(_)) => Err("invalid base64".into()),
-        decoded => decoded.map_err(|_| "Invalid base64 character".into()),
-    };
+    let base64 = |engine: &GeneralPurpose| engine.decode(text).map_err(|_| "Invalid base64 character".into());
     match format {
         Format::Auto => Err("Invalid format 'auto'".into()),
         Format::Base64 if !text.len().is_multiple_of(4) => Err("invalid base64".into()),
+        Format::Base64Url if text.len() % 4 == 1 => Err("invalid base64".into()),
         Format::Base64 => base64(&BASE64),
         Format::Base64Url => base64(&BASE64_URL),
         Format::Hex => decode_hex(text),

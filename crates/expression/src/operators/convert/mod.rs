@@ -80,12 +80,12 @@ impl Conversion {
     }
 
     /// From a type's name or number, or `{type, subtype}`. `None` if `to` is nullish.
-    fn parse(to: &Value) -> Result<Option<Self>> {
+    fn parse(to: &Value, with_subtype: bool) -> Result<Option<Self>> {
         let Value::Document(to) = to else {
             return if to.is_nullish() { Ok(None) } else { Ok(Some(Self::to(parse_type(to)?))) };
         };
         let mut conversion = Self::to(parse_type(&to.get("type"))?);
-        if conversion.kind == Type::Binary && to.contains("subtype") {
+        if with_subtype && conversion.kind == Type::Binary && to.contains("subtype") {
             conversion.subtype = parse_subtype(&to.get("subtype"))?;
         }
         Ok(Some(conversion))
@@ -162,7 +162,7 @@ fn unparsable(what: &str, text: &str, reason: &str) -> Error {
 
 /// A faulty `to` is left for the first row to find.
 fn prepare(constants: &Constants) -> Result<Option<Prepared>> {
-    let conversion = constants.get(1).and_then(|to| Conversion::parse(to).ok()?);
+    let conversion = constants.get(1).and_then(|to| Conversion::parse(to, true).ok()?);
     Ok(conversion.map(|conversion| Arc::new(conversion) as Prepared))
 }
 
@@ -175,7 +175,7 @@ fn convert(args: &Args) -> Result<Value> {
     let input = args.get(0)?;
     let conversion = match args.prepared::<Conversion>() {
         Some(conversion) => Some(*conversion),
-        None => Conversion::parse(&args.get(1)?)?,
+        None => Conversion::parse(&args.get(1)?, !input.is_nullish())?,
     };
     if input.is_nullish() {
         return fallback(args, 5);

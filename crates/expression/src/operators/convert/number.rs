@@ -81,6 +81,9 @@ fn parse_integer(text: &str, base: u32) -> Result<i64, &'static str> {
 
 pub(crate) fn parse_double(text: &str) -> Result<f64, &'static str> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if let Some(n) = unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X")).and_then(parse_hexadecimal) {
+        return if n.is_infinite() { Err("Out of range") } else { Ok(if text.starts_with('-') { -n } else { n }) };
+    }
     let starts_with =
         |word: &str| unsigned.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
     let numeric =
@@ -95,6 +98,16 @@ pub(crate) fn parse_double(text: &str) -> Result<f64, &'static str> {
         Err(_) if numeric || starts_with("inf") || starts_with("nan") => Err("Did not consume whole string"),
         Err(_) => Err("Invalid number"),
     }
+}
+
+/// C's form, as in `1.8p1`. mongod refuses hexadecimal only when no sign comes before it.
+fn parse_hexadecimal(text: &str) -> Option<f64> {
+    let (mantissa, exponent) = text.split_once(['p', 'P']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = u128::from_str_radix(&format!("{whole}{fraction}"), 16).ok().filter(|_| !mantissa.contains('+'))?;
+    let exponent = (i64::from(exponent.parse::<i32>().ok()?) - 4 * fraction.len() as i64).clamp(-2000, 2000) as i32;
+    // In two steps, as the power alone may be out of range when the product is not.
+    Some(digits as f64 * 2_f64.powi(exponent / 2) * 2_f64.powi(exponent - exponent / 2))
 }
 
 fn has_nonzero_mantissa(text: &str) -> bool {

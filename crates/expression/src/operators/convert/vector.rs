@@ -13,7 +13,8 @@ const FLOAT32: u8 = 0x27;
 pub(super) fn pack(items: &Array, big_endian: bool) -> Result<Binary> {
     let number = |item| match item {
         ValueRef::Bool(flag) => Ok(f64::from(flag)),
-        ValueRef::Int(n) => Ok(f64::from(n)),
+        ValueRef::Int(n) if i8::try_from(n).is_ok() => Ok(f64::from(n)),
+        ValueRef::Int(_) => bail!(241, "Converting a BSON array with integers larger than INT8 is not supported."),
         ValueRef::Double(n) => Ok(n),
         _ => bail!(241, "Converting array to BinData requires an array with numeric or bool content"),
     };
@@ -29,8 +30,6 @@ pub(super) fn pack(items: &Array, big_endian: bool) -> Result<Binary> {
     } else if numbers.iter().all(|n| f64::from(*n as i8) == *n) {
         [INT8, 0].into_iter().chain(numbers.iter().map(|n| *n as i8 as u8)).collect()
     } else {
-        let fractional = numbers.iter().any(|n| f64::from(*n as i32) != *n);
-        ensure!(fractional, 241, "Converting a BSON array with integers larger than INT8 is not supported.");
         let float = |n: &f64| if big_endian { (*n as f32).to_be_bytes() } else { (*n as f32).to_le_bytes() };
         [FLOAT32, 0].into_iter().chain(numbers.iter().flat_map(float)).collect()
     };

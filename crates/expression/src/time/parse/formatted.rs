@@ -84,14 +84,16 @@ impl<'a> Reader<'a> {
             }
             b'j' => self.day_of_year()?,
             b'G' => self.iso[0] = Some(self.number(4).ok_or("A four digit ISO year could not be found")?),
-            b'V' => match self.number(2).ok_or("A two digit ISO week could not be found")? {
-                week @ 1..=53 => self.iso[1] = Some(week),
-                _ => return Err("ISO Week must be between 1 and 53"),
-            },
-            b'u' => match self.number(1).ok_or("A single digit day of week could not be found")? {
-                weekday @ 1..=7 => self.iso[2] = Some(weekday),
-                _ => return Err("Day of week must be between 1 and 7"),
-            },
+            b'V' => {
+                let week = self.number(2).ok_or("A two digit ISO week could not be found")?;
+                self.iso[1] = Some(week);
+                (1..=53).contains(&week).then_some(()).ok_or("ISO Week must be between 1 and 53")?;
+            }
+            b'u' => {
+                let weekday = self.number(1).ok_or("A single digit day of week could not be found")?;
+                self.iso[2] = Some(weekday);
+                (1..=7).contains(&weekday).then_some(()).ok_or("Day of week must be between 1 and 7")?;
+            }
             b'b' | b'B' => {
                 let word = prefix(self.rest(), u8::is_ascii_alphabetic);
                 self.position += word.len();

@@ -32,6 +32,10 @@ pub fn read(original: &[u8]) -> Reading {
         }
         reader.position += piece.map_or(1, |piece| piece.length);
     }
+    if reader.has_date {
+        // A month on its own is reported as an invalid date, not as an incomplete one.
+        reader.reading.day.get_or_insert(0);
+    }
     reader.reading.check_ranges(text, text.len() + 1);
     reader.reading
 }
@@ -89,6 +93,7 @@ impl Reader<'_> {
             }
             Meaning::Timestamp => self.timestamp(piece)?,
             Meaning::EndOfMonth => {
+ self.clear_time();
                 let day = if word("ordinal") == "first" { DayOfMonth::First } else { DayOfMonth::Last };
                 self.reading.relative.day_of_month = Some(day);
             }
@@ -150,10 +155,8 @@ impl Reader<'_> {
             piece.field("month").map(number).or(piece.field("name").and_then(words::month)).or(reading.month);
         reading.day = piece.field("day").map(number).or(piece.field("first").map(|_| 1)).or(reading.day);
         if let Some(day) = piece.field("yearday") {
-            // Day 366 of a common year stays in December, where it is invalid.
-            let (_, month, _) = Day::new(integer(piece, "year"), 1, number(day).min(365)).parts();
-            let before = Day::new(integer(piece, "year"), month, 1).of_year() - 1;
-            (reading.month, reading.day) = (Some(month), Some(number(day) - before));
+            // mongod takes the day of the year for a day of January, so it accepts only the first 31.
+            (reading.month, reading.day) = (Some(1), Some(number(day)));
         }
         if let Some(week) = piece.field("week") {
             let year = integer(piece, "year");

@@ -74,6 +74,7 @@ const FORMS: &[(Meaning, &str)] = &[
     (Date, "<year>-<abbreviation>-<day2>"),
     (DateAndTime, "<day>/<abbreviation>/<year4>:<hour2>:<minute2>:<second2><space><offset>"),
     (Plain, "<year4>"),
+    (Plain, "<space>"),
     (Ago, "(?i)ago"),
     (Weekday, "<weekday>"),
     (RelativeWeek, "(?i)(?'ordinal'next|last|previous|this)<space>week"),
@@ -128,7 +129,7 @@ const PARTS: &[(&str, &str)] = &[
         "weekday",
         "(?i)(?'unit'(?:mon|tues|wednes|thurs|fri|satur|sun|week)days?|tues?|wed(?:nes)?|thu(?:rs?)?|mon|fri|sat|sun)",
     ),
-    ("space", r"[ \t]++"),
+    ("space", r"[ \t]++|(?:\xc2\xa0)++|(?:\xe2\x80\xaf)++"),
 ];
 
 static COMPILED: LazyLock<Vec<Regex>> = LazyLock::new(|| {
