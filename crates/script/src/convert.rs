@@ -168,7 +168,11 @@ impl<'js> Importer<'js> {
         for index in 0..array.get::<_, u32>("length")? {
             self.grow(8)?;
             let item: JsValue = array.get(index)?;
-            if !item.is_undefined() || depth > 0 || self.hooks.dialect == Dialect::Client || array.contains_key(index)? {
+            if !item.is_undefined()
+                || depth > 0
+                || self.hooks.dialect == Dialect::Client
+                || array.contains_key(index)?
+            {
                 items.push(self.value(&item, depth + 1)?);
             }
         }

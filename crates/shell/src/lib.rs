@@ -61,7 +61,10 @@ fn try_run(options: Options) -> Result<u8> {
     let engine = Engine::start(Dialect::Client, PRELUDE, |host| host::install(host, address))?;
     engine.runtime().set_host_promise_rejection_tracker(Some(Box::new(|ctx, promise, reason, handled| {
         // The function only updates a map, so it fails only if a script has replaced it.
-        let _ = ctx.globals().get::<_, Function>("_trackRejection").and_then(|track| track.call::<_, ()>((promise, reason, handled)));
+        let _ = ctx
+            .globals()
+            .get::<_, Function>("_trackRejection")
+            .and_then(|track| track.call::<_, ()>((promise, reason, handled)));
     })));
     engine.run(|ctx| {
         let main: Function = ctx.globals().get("main")?;

@@ -62,7 +62,13 @@ impl Pattern {
             }
             _ => Shortcut::None,
         };
-        let compiled = Self(Arc::new(Compiled { source, shortcut, options, jit: OnceLock::new(), resuming: OnceLock::new() }));
+        let compiled = Self(Arc::new(Compiled {
+            source,
+            shortcut,
+            options,
+            jit: OnceLock::new(),
+            resuming: OnceLock::new(),
+        }));
         if matches!(compiled.0.shortcut, Shortcut::None) {
             compiled.jit()?;
         }

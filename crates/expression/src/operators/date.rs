@@ -55,10 +55,14 @@ fn parse_zone(operator: &str, value: &Value) -> Result<Option<Zone>> {
     let zone = match value {
         Value::String(name) => Zone::parse(name).map(Some),
         other if other.is_nullish() => Ok(None),
-        other => Err(pulkdb_value::error!(40517, "timezone must evaluate to a string, found {}", other.kind())),
+        other => {
+            Err(pulkdb_value::error!(40517, "timezone must evaluate to a string, found {}", other.kind()))
+        }
     };
     zone.map_err(|error| match operator {
-        "$dateDiff" | "$dateTrunc" => error.context(format_args!("{operator} parameter 'timezone' value parsing failed")),
+        "$dateDiff" | "$dateTrunc" => {
+            error.context(format_args!("{operator} parameter 'timezone' value parsing failed"))
+        }
         _ => error,
     })
 }
@@ -66,7 +70,9 @@ fn parse_zone(operator: &str, value: &Value) -> Result<Option<Zone>> {
 /// When every operand is constant, evaluating them finds the faults, and in another order.
 pub(super) fn prepare_zone(constants: &Constants) -> Result<Option<Prepared>> {
     match constants.get(TIMEZONE) {
-        Some(value) if !constants.are_all() => Ok(parse_zone(constants.name(), value)?.map(|zone| Arc::new(zone) as Prepared)),
+        Some(value) if !constants.are_all() => {
+            Ok(parse_zone(constants.name(), value)?.map(|zone| Arc::new(zone) as Prepared))
+        }
         _ => Ok(None),
     }
 }

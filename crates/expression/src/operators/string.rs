@@ -24,7 +24,11 @@ pub(super) static OPERATORS: &[Operator] = &[
     Operator::new("$strcasecmp", Exactly(2), strcasecmp),
     Operator::new("$strLenBytes", Exactly(1), |args| str_len(args, 34473, <[u8]>::len)),
     Operator::new("$strLenCP", Exactly(1), |args| str_len(args, 34471, count_code_points)),
-    Operator::custom("$substr", |parser, _, argument| Ok(Exactly(3).parse(parser, "$substrBytes", argument)?.into()), substr_bytes),
+    Operator::custom(
+        "$substr",
+        |parser, _, argument| Ok(Exactly(3).parse(parser, "$substrBytes", argument)?.into()),
+        substr_bytes,
+    ),
     Operator::new("$substrBytes", Exactly(3), substr_bytes),
     Operator::new("$substrCP", Exactly(3), substr_cp),
     Operator::new("$indexOfBytes", Between(2, 4), index_of_bytes),

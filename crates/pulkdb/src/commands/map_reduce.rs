@@ -4,7 +4,8 @@
 use pulkdb_engine::{Settings, check_output, explain_pipeline, write_output};
 use pulkdb_pipeline::{ParseContext, Run, cursors};
 use pulkdb_value::{
-    Array, ArrayBuilder, Code, Document, Error, MAX_DOCUMENT_SIZE, Namespace, Result, Str, Value, arguments, array, bail, doc, ensure,
+    Array, ArrayBuilder, Code, Document, Error, MAX_DOCUMENT_SIZE, Namespace, Result, Str, Value, arguments,
+    array, bail, doc, ensure,
 };
 
 use super::aggregate;
@@ -12,8 +13,12 @@ use crate::auth::Action;
 use crate::dispatch::{Command, Operation};
 
 // What its output needs is asked for with the pipeline.
-pub const COMMANDS: &[Command] =
-    &[Command::new("mapReduce", map_reduce).aliases(&["mapreduce"]).needs(&[Action::Find]).reads().writes().explainable()];
+pub const COMMANDS: &[Command] = &[Command::new("mapReduce", map_reduce)
+    .aliases(&["mapreduce"])
+    .needs(&[Action::Find])
+    .reads()
+    .writes()
+    .explainable()];
 
 arguments! {
     struct MapReduce {
@@ -59,7 +64,8 @@ fn map_reduce(op: &mut Operation) -> Result<Document> {
     );
     let base = op.environment(&txn).with_javascript_globals(scope);
     let settings = Settings { base: &base, collation: arguments.collation.as_ref(), variables: None };
-    let mut context = ParseContext::new(namespace.clone(), settings.environment(collection.as_deref(), &op.cx)?);
+    let mut context =
+        ParseContext::new(namespace.clone(), settings.environment(collection.as_deref(), &op.cx)?);
     context.memory.allow_disk_use = op.allows_disk_use(None);
     let pipeline = aggregate::parse(op, &stages, context).map_err(|fault| match fault.code() {
         Code::Unauthorized => fault,
@@ -71,7 +77,9 @@ fn map_reduce(op: &mut Operation) -> Result<Document> {
     }
 
     let run = Run { cx: &op.cx, source: &txn };
-    let failed = |fault: Error| fault.context(format_args!("Executor error during MapReduce command on namespace: {namespace}"));
+    let failed = |fault: Error| {
+        fault.context(format_args!("Executor error during MapReduce command on namespace: {namespace}"))
+    };
     let mut rows = pipeline.open(run).map_err(failed)?;
     if let Some((out, output)) = out.zip(pipeline.output()) {
         write_output(output, &mut *rows, run, &mut op.access).map_err(failed)?;
@@ -80,7 +88,11 @@ fn map_reduce(op: &mut Operation) -> Result<Document> {
     let mut results = ArrayBuilder::new();
     cursors::for_each(&mut *rows, run, |row| {
         results.push(&row.document);
-        ensure!(results.size() < MAX_DOCUMENT_SIZE, Code::BSONObjectTooLarge, "too much data for in memory map/reduce");
+        ensure!(
+            results.size() < MAX_DOCUMENT_SIZE,
+            Code::BSONObjectTooLarge,
+            "too much data for in memory map/reduce"
+        );
         Ok(())
     })
     .map_err(failed)?;
@@ -90,7 +102,9 @@ fn map_reduce(op: &mut Operation) -> Result<Document> {
 fn stages(arguments: &MapReduce, out: Option<&Out>) -> Result<Array> {
     let (map, reduce) = (function("map", &arguments.map)?, function("reduce", &arguments.reduce)?);
     let finalize = arguments.finalize.as_ref().filter(|finalize| !finalize.is_nullish());
-    let finalize = finalize.map(|finalize| Ok::<_, Error>(apply(&function("finalize", finalize)?, "$value".into()))).transpose()?;
+    let finalize = finalize
+        .map(|finalize| Ok::<_, Error>(apply(&function("finalize", finalize)?, "$value".into())))
+        .transpose()?;
     let mut stages = Vec::from_iter(arguments.query.as_ref().map(|query| doc! { "$match": query }));
     if let Some(sort) = &arguments.sort {
         ensure!(!sort.is_empty(), 15976, "The mapReduce sort option must have at least one sort key");
@@ -112,7 +126,10 @@ fn stages(arguments: &MapReduce, out: Option<&Out>) -> Result<Array> {
             "replace" => doc! { "$out": target },
             "merge" => doc! { "$merge": doc! { "into": target, "whenMatched": "replace" } },
             _ => {
-                let again: Array = [apply(&reduce, array!["$value", "$$new.value"].into())].into_iter().chain(finalize).collect();
+                let again: Array = [apply(&reduce, array!["$value", "$$new.value"].into())]
+                    .into_iter()
+                    .chain(finalize)
+                    .collect();
                 doc! { "$merge": doc! { "into": target, "whenMatched": again } }
             }
         });
@@ -143,10 +160,15 @@ impl Out {
         };
         if options.contains("inline") {
             ensure!(options.len() == 1, Code::InvalidOptions, "'inline' must be specified alone");
-            ensure!(options.get_ref("inline").as_f64() == Some(1.0), Code::BadValue, "'inline' takes only numeric '1'");
+            ensure!(
+                options.get_ref("inline").as_f64() == Some(1.0),
+                Code::BadValue,
+                "'inline' takes only numeric '1'"
+            );
             return Ok(None);
         }
-        let Some(action) = ["replace", "merge", "reduce"].into_iter().find(|action| options.contains(action)) else {
+        let Some(action) = ["replace", "merge", "reduce"].into_iter().find(|action| options.contains(action))
+        else {
             bail!(Code::BadValue, "'out' requires 'replace', 'merge' or 'reduce'")
         };
         let Some(collection) = options.get_ref(action).as_str() else {
@@ -157,8 +179,13 @@ impl Out {
             match (name, value.as_str()) {
                 ("db", None) => bail!(Code::BadValue, "db field value must be string"),
                 ("db", text) => named = text,
-                ("sharded" | "nonAtomic", _) => ensure!(value.as_bool() == Some(true), Code::BadValue, "{name} field value must be true"),
-                _ => bail!(Code::BadValue, "'out' supports only output type with collection name, optional 'sharded' and optional 'db'"),
+                ("sharded" | "nonAtomic", _) => {
+                    ensure!(value.as_bool() == Some(true), Code::BadValue, "{name} field value must be true")
+                }
+                _ => bail!(
+                    Code::BadValue,
+                    "'out' supports only output type with collection name, optional 'sharded' and optional 'db'"
+                ),
             }
         }
         ensure!(
@@ -168,7 +195,11 @@ impl Out {
              Please create and shard the target collection before proceeding."
         );
         let target = Namespace::checked(named.unwrap_or(database), collection)?;
-        ensure!(!target.is_system(), 17385, "Can't output mapReduce results to special collection {collection}");
+        ensure!(
+            !target.is_system(),
+            17385,
+            "Can't output mapReduce results to special collection {collection}"
+        );
         ensure!(
             !matches!(target.database(), "admin" | "config" | "local"),
             Code::CommandNotSupported,
@@ -179,7 +210,9 @@ impl Out {
 
     fn reply(&self) -> Document {
         match self.names_database {
-            true => doc! { "result": doc! { "db": self.target.database(), "collection": self.target.collection() } },
+            true => {
+                doc! { "result": doc! { "db": self.target.database(), "collection": self.target.collection() } }
+            }
             false => doc! { "result": self.target.collection() },
         }
     }

@@ -82,7 +82,11 @@ fn parse_integer(text: &str, base: u32) -> Result<i64, &'static str> {
 pub(crate) fn parse_double(text: &str) -> Result<f64, &'static str> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     if let Some(n) = unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X")).and_then(parse_hexadecimal) {
-        return if n.is_infinite() { Err("Out of range") } else { Ok(if text.starts_with('-') { -n } else { n }) };
+        return if n.is_infinite() {
+            Err("Out of range")
+        } else {
+            Ok(if text.starts_with('-') { -n } else { n })
+        };
     }
     let starts_with =
         |word: &str| unsigned.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
@@ -104,8 +108,10 @@ pub(crate) fn parse_double(text: &str) -> Result<f64, &'static str> {
 fn parse_hexadecimal(text: &str) -> Option<f64> {
     let (mantissa, exponent) = text.split_once(['p', 'P']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = u128::from_str_radix(&format!("{whole}{fraction}"), 16).ok().filter(|_| !mantissa.contains('+'))?;
-    let exponent = (i64::from(exponent.parse::<i32>().ok()?) - 4 * fraction.len() as i64).clamp(-2000, 2000) as i32;
+    let digits =
+        u128::from_str_radix(&format!("{whole}{fraction}"), 16).ok().filter(|_| !mantissa.contains('+'))?;
+    let exponent =
+        (i64::from(exponent.parse::<i32>().ok()?) - 4 * fraction.len() as i64).clamp(-2000, 2000) as i32;
     // In two steps, as the power alone may be out of range when the product is not.
     Some(digits as f64 * 2_f64.powi(exponent / 2) * 2_f64.powi(exponent - exponent / 2))
 }

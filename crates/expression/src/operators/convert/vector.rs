@@ -14,7 +14,9 @@ pub(super) fn pack(items: &Array, big_endian: bool) -> Result<Binary> {
     let number = |item| match item {
         ValueRef::Bool(flag) => Ok(f64::from(flag)),
         ValueRef::Int(n) if i8::try_from(n).is_ok() => Ok(f64::from(n)),
-        ValueRef::Int(_) => bail!(241, "Converting a BSON array with integers larger than INT8 is not supported."),
+        ValueRef::Int(_) => {
+            bail!(241, "Converting a BSON array with integers larger than INT8 is not supported.")
+        }
         ValueRef::Double(n) => Ok(n),
         _ => bail!(241, "Converting array to BinData requires an array with numeric or bool content"),
     };

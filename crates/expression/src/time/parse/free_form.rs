@@ -93,7 +93,7 @@ impl Reader<'_> {
             }
             Meaning::Timestamp => self.timestamp(piece)?,
             Meaning::EndOfMonth => {
- self.clear_time();
+                self.clear_time();
                 let day = if word("ordinal") == "first" { DayOfMonth::First } else { DayOfMonth::Last };
                 self.reading.relative.day_of_month = Some(day);
             }

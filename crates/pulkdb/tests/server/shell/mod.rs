@@ -8,8 +8,7 @@ use std::process::{Command, Stdio};
 use pulkdb_testkit::ServerProcess;
 
 const PULKDB: &str = env!("CARGO_BIN_EXE_pulkdb");
-const WAIT_FOR_PRIMARY: &str =
-    "try { rs.status(); } catch (e) { rs.initiate(); } while (db.runCommand({isMaster: 1}).ismaster==false) { sleep(100); }";
+const WAIT_FOR_PRIMARY: &str = "try { rs.status(); } catch (e) { rs.initiate(); } while (db.runCommand({isMaster: 1}).ismaster==false) { sleep(100); }";
 
 /// The exit code, the output and the errors.
 type Outcome = (i32, String, String);
@@ -19,7 +18,8 @@ fn start(flags: &[&str]) -> ServerProcess {
 }
 
 fn run(command: &mut Command, input: &str) -> Outcome {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -76,8 +76,13 @@ fn health_checks_pass_until_the_server_stops() {
 #[test]
 fn each_harness_initiates_a_replica_set() {
     let directory = tempfile::tempdir().unwrap();
-    let config = |host| format!("rs.initiate({{ _id: 'rs0', members: [ {{ _id: 0, host: '{host}:27017' }} ] }})");
-    let dotnet = write(directory.path(), "init.js", format!("var r = {}; quit(r.ok===1 ? 0 : 1);", config("127.0.0.1")));
+    let config =
+        |host| format!("rs.initiate({{ _id: 'rs0', members: [ {{ _id: 0, host: '{host}:27017' }} ] }})");
+    let dotnet = write(
+        directory.path(),
+        "init.js",
+        format!("var r = {}; quit(r.ok===1 ? 0 : 1);", config("127.0.0.1")),
+    );
     let compose = format!("try {{ rs.status() }} catch (err) {{ {} }}\n", config("host.docker.internal"));
     let java_wait = "var attempt = 0; while(db.runCommand( { isMaster: 1 } ).ismaster==false) \
         { if (attempt > 60) {quit(1);} print('waiting ' + attempt); sleep(100);  attempt++; }";
@@ -93,8 +98,17 @@ fn each_harness_initiates_a_replica_set() {
         let (code, _, errors) = piped(&server, arguments, input);
         assert_eq!((code, errors.as_str()), (0, ""), "{arguments:?}");
         assert_eq!(shell(&server, &["--eval", java_wait]), printed(""));
-        assert_eq!(shell(&server, &["--eval", "[rs.status().ok, rs.status().myState, db.hello().isWritablePrimary]"]), printed("[ 1, 1, true ]\n"));
-        assert_eq!(shell(&server, &["--eval", "rs.initiate()"]), failed("MongoServerError: already initialized"));
+        assert_eq!(
+            shell(
+                &server,
+                &["--eval", "[rs.status().ok, rs.status().myState, db.hello().isWritablePrimary]"]
+            ),
+            printed("[ 1, 1, true ]\n")
+        );
+        assert_eq!(
+            shell(&server, &["--eval", "rs.initiate()"]),
+            failed("MongoServerError: already initialized")
+        );
     }
 }
 
@@ -111,9 +125,16 @@ fn credentials_come_from_flags_a_uri_or_the_script() {
         &[&uri],
         &["--eval", "db.getSiblingDB('admin').auth('r=t', '-p@ß word')"],
     ] {
-        assert_eq!(shell(&server, &[login, &["--eval", "db.c.findOne()"]].concat()), printed("null\n"), "{login:?}");
+        assert_eq!(
+            shell(&server, &[login, &["--eval", "db.c.findOne()"]].concat()),
+            printed("null\n"),
+            "{login:?}"
+        );
     }
-    assert_eq!(shell(&server, &["-u", "r=t", "-p", "guess", "--eval", "1"]), failed("MongoServerError: Authentication failed."));
+    assert_eq!(
+        shell(&server, &["-u", "r=t", "-p", "guess", "--eval", "1"]),
+        failed("MongoServerError: Authentication failed.")
+    );
     assert_eq!(shell(&server, &["--eval", "db.c.findOne()"]).0, 1);
 }
 
@@ -122,16 +143,29 @@ fn input_runs_statement_by_statement_and_outlives_errors() {
     let input = "use app\r\ndb.c.insertMany([\n  {_id: 1},\n]).acknowledged\n1 2\nbrew()\nshow collections\n`a\nb`\nawait db.c.find()\nexit\n5";
     let (code, out, errors) = piped(&start(&[]), &[], input);
     assert_eq!((code, out.as_str()), (0, "switched to db app\ntrue\nc\na\nb\n[ { _id: 1 } ]\n"));
-    assert!(errors.starts_with("Uncaught SyntaxError") && errors.ends_with("ReferenceError: brew is not defined\n"), "{errors}");
+    assert!(
+        errors.starts_with("Uncaught SyntaxError")
+            && errors.ends_with("ReferenceError: brew is not defined\n"),
+        "{errors}"
+    );
 }
 
 #[test]
 fn exit_codes_follow_the_script() {
     assert_eq!(offline(&["--eval", "var a = process.env.DRINK", "--eval", "a"]), printed("thé\n"));
-    assert_eq!(offline(&["--eval", "try { quit(7) } finally { print('late') }"]), (7, String::new(), String::new()));
+    assert_eq!(
+        offline(&["--eval", "try { quit(7) } finally { print('late') }"]),
+        (7, String::new(), String::new())
+    );
     assert_eq!(offline(&["--eval", "throw new Error('stale')"]), failed("Error: stale"));
-    assert_eq!(offline(&["--eval", "(async () => { await 1; throw new Error('stale') })()"]), failed("Error: stale"));
-    assert_eq!(offline(&["--eval", "(async () => { throw new Error('stale') })(); undefined"]), failed("Error: stale"));
+    assert_eq!(
+        offline(&["--eval", "(async () => { await 1; throw new Error('stale') })()"]),
+        failed("Error: stale")
+    );
+    assert_eq!(
+        offline(&["--eval", "(async () => { throw new Error('stale') })(); undefined"]),
+        failed("Error: stale")
+    );
     assert_eq!(offline(&["--json=relaxed", "--eval", "[1]"]), printed("[\n  1\n]\n"));
     assert_eq!(offline(&["--brew"]).0, 2);
 }
@@ -140,12 +174,19 @@ fn exit_codes_follow_the_script() {
 fn files_share_globals_and_errors_name_their_place() {
     let directory = tempfile::tempdir().unwrap();
     write(directory.path(), "prices.js", "\u{feff}const tea = 2;\r\n");
-    let main = write(directory.path(), "main.js", "#!/usr/bin/env mongosh\nload(__dirname + '/prices.js');\nprint(tea);\nbrew();");
+    let main = write(
+        directory.path(),
+        "main.js",
+        "#!/usr/bin/env mongosh\nload(__dirname + '/prices.js');\nprint(tea);\nbrew();",
+    );
     let (code, out, errors) = offline(&[&main]);
     assert_eq!((code, out.as_str()), (1, "2\n"));
     assert!(errors.contains(&format!("brew is not defined\n    at {main}:4:")), "{errors}");
     let latin1 = write(directory.path(), "latin1.js", b"print('th\xe9')");
-    assert_eq!(offline(&["--file", &latin1]), failed(&format!("Error: cannot read {latin1}: stream did not contain valid UTF-8")));
+    assert_eq!(
+        offline(&["--file", &latin1]),
+        failed(&format!("Error: cannot read {latin1}: stream did not contain valid UTF-8"))
+    );
 }
 
 #[cfg(unix)]
