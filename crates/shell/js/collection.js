@@ -74,6 +74,7 @@ const batches = (operations) => {
 /** @type {(key: Doc) => string} */
 const indexName = (key) => Object.entries(key).flat().join("_");
 
+// oxlint-disable-next-line no-unused-vars -- The other files share this scope.
 class Collection {
   /**
    * @param {Database} db

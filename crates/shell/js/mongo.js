@@ -17,6 +17,7 @@ const natively = (work) => {
   }
 };
 
+// oxlint-disable-next-line no-unused-vars -- The other files share this scope.
 class Mongo {
   /** @param {string} [address] By default, the command line's. */
   constructor(address) {
