@@ -43,7 +43,7 @@ pub(crate) fn length_at(bytes: &[u8], at: usize) -> usize {
 }
 
 /// The position of the first NUL, or the length. Names are short, so a word at a time beats `memchr`.
-#[inline]
+#[inline(always)]
 pub(crate) fn nul_position(bytes: &[u8]) -> usize {
     let mut at = 0;
     while let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
@@ -57,31 +57,49 @@ pub(crate) fn nul_position(bytes: &[u8]) -> usize {
 }
 
 /// The size of the value of type `tag` that starts `bytes`; `None` for an unknown type.
-#[inline]
+#[inline(always)]
 pub(crate) fn value_size(tag: u8, bytes: &[u8]) -> Option<usize> {
-    Some(match tag {
-        1 | 9 | 17 | 18 => 8,
-        2 | 13 | 14 => 4 + length_at(bytes, 0),
-        3 | 4 | 15 => length_at(bytes, 0),
-        5 => 5 + length_at(bytes, 0),
-        6 | 10 | 127 | 255 => 0,
-        7 => 12,
-        8 => 1,
-        11 => {
-            let flags = nul_position(bytes) + 1;
-            flags + nul_position(bytes.get(flags..)?) + 1
+    const REGEX: u8 = 11;
+    const UNKNOWN: u8 = u8::MAX;
+    // By type: a fixed size, and whether the length that starts the value is added to it. A table
+    // costs less than a branch that the processor cannot predict.
+    const SIZES: [(u8, bool); 256] = {
+        let mut table = [(UNKNOWN, false); 256];
+        let mut tag = 0;
+        while tag < 256 {
+            table[tag] = match tag {
+                1 | 9 | 17 | 18 => (8, false),
+                2 | 13 | 14 => (4, true),
+                3 | 4 | 15 => (0, true),
+                5 => (5, true),
+                6 | 10 | 127 | 255 => (0, false),
+                7 => (12, false),
+                8 => (1, false),
+                12 => (16, true),
+                16 => (4, false),
+                19 => (16, false),
+                _ => (UNKNOWN, false),
+            };
+            tag += 1;
         }
-        12 => 16 + length_at(bytes, 0),
-        16 => 4,
-        19 => 16,
-        _ => return None,
-    })
+        table
+    };
+    match SIZES[usize::from(tag)] {
+        (UNKNOWN, _) => regex_size(bytes).filter(|_| tag == REGEX),
+        (fixed, counted) => Some(usize::from(fixed) + length_at(bytes, 0) * usize::from(counted)),
+    }
+}
+
+#[cold]
+fn regex_size(bytes: &[u8]) -> Option<usize> {
+    let flags = nul_position(bytes) + 1;
+    Some(flags + nul_position(bytes.get(flags..)?) + 1)
 }
 
 impl<'a> Iterator for Elements<'a> {
     type Item = Element<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Element<'a>> {
         let (&tag, rest) = self.0.split_first().filter(|(tag, _)| **tag != 0)?;
         let value_at = nul_position(rest) + 2;
@@ -99,12 +117,10 @@ impl<'a> Element<'a> {
         unsafe { str::from_utf8_unchecked(&self.raw[1..self.value_at - 1]) }
     }
 
-    /// Whether the field has this name. Most names differ in length or first letter.
-    #[inline]
+    /// Whether the field has this name. Names are short and mostly differ at once, so a loop beats `memcmp`.
+    #[inline(always)]
     pub fn is_named(self, name: &str) -> bool {
-        self.value_at == name.len() + 2
-            && name.as_bytes().first().is_none_or(|first| *first == self.raw[1])
-            && self.name() == name
+        self.value_at == name.len() + 2 && name.bytes().zip(&self.raw[1..]).all(|(a, b)| a == *b)
     }
 
     #[inline]
@@ -161,7 +177,12 @@ impl<'a> DocumentRef<'a> {
     /// The first field of this name, or missing.
     #[inline]
     pub fn get(self, name: &str) -> ValueRef<'a> {
-        self.elements().find(|element| element.is_named(name)).map_or(ValueRef::Missing, Element::value)
+        for element in self.elements() {
+            if element.is_named(name) {
+                return element.value();
+            }
+        }
+        ValueRef::Missing
     }
 
     pub fn to_document(self) -> Document {

@@ -77,9 +77,11 @@ fn run(trial: &mut Trial, name: &str, mix: Mix, connections: usize) -> Result<Me
     }
     let measurement = trial.time_requests(connections, &commands.iter().map(request).collect::<Vec<_>>())?;
 
-    // What a read sees depends on its race with the writes. What the writes leave does not.
+    // What a read sees of `field0` depends on races with the writes, this mix's or an earlier one's.
+    trial.answers.clear();
+    let popular = doc! { "_id": doc! { "$in": (0..100).map(key).collect::<Array>() } };
+    trial.compare(&find("ycsb", popular).with("projection", doc! { "field0": 0 }))?;
     if mix.percent_other > 0 {
-        trial.answers.clear();
         trial.compare(&count("ycsb", doc! { "field0": doc! { "$gte": mark, "$lt": format!("{mark}~") } }))?;
         let inserted = doc! { "_id": doc! { "$in": (records..next).map(key).collect::<Array>() } };
         trial.compare(&doc! { "delete": "ycsb", "deletes": array![doc! { "q": inserted, "limit": 0 }] })?;

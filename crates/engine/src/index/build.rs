@@ -18,8 +18,8 @@ use crate::records::{record_id, record_key};
 use crate::{Access, Collection, Engine, EventKind, Txn};
 
 const MAX_INDEXES: usize = 64;
-const BATCH_DOCUMENTS: usize = 1 << 16;
-const BATCH_BYTES: usize = 32 << 20;
+const BATCH_DOCUMENTS: usize = 1 << 18;
+const BATCH_BYTES: usize = 64 << 20;
 /// Batches smaller than this are not worth waking other threads for.
 const PARALLEL_DOCUMENTS: usize = 2048;
 
@@ -243,7 +243,14 @@ impl Build<'_> {
 
         let mut collection = Collection::clone(&before);
         let mut changed = finished;
-        for entries in gathered.map_err(|fault| fault.context(failure(&before)))?.into_iter().flatten() {
+        let merge =
+            |all: Vec<Entries>, part| all.into_iter().zip(part).map(|(all, part)| all.merge(part)).collect();
+        for entries in gathered
+            .map_err(|fault| fault.context(failure(&before)))?
+            .into_iter()
+            .reduce(merge)
+            .unwrap_or_default()
+        {
             for (slot, arrays) in entries.arrays() {
                 if let Some(index) = collection.indexes[*slot].with_arrays(arrays) {
                     collection.indexes[*slot] = Arc::new(index);

@@ -126,14 +126,25 @@ impl Entries {
         }
     }
 
+    /// Merges the sorted entries of two parts of a build.
+    pub fn merge(mut self, other: Self) -> Self {
+        let offset = self.bytes.len();
+        self.bytes.extend_from_slice(&other.bytes);
+        self.spans.extend(other.spans.iter().map(|span| Span { start: span.start + offset, ..*span }));
+        other.arrays.into_iter().for_each(|(slot, arrays)| self.note_arrays(slot, arrays));
+        self.sort();
+        self
+    }
+
     /// Orders the entries of a build by key.
     pub fn sort(&mut self) {
         // Most comparisons are settled by the first bytes, which then need no trip to the buffer.
         let head = |span: &Span| {
             let key = span.entry(&self.bytes).key;
-            let mut head = [0; 16];
-            head[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
-            u128::from_be_bytes(head)
+            let mut head = [[0; 8]; 3];
+            let size = key.len().min(24);
+            head.as_flattened_mut()[..size].copy_from_slice(&key[..size]);
+            head.map(u64::from_be_bytes)
         };
         let mut headed: Vec<_> = self.spans.iter().map(|span| (head(span), *span)).collect();
         headed.sort_by(|(a_head, a), (b_head, b)| {

@@ -127,7 +127,6 @@ fn change_stream(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>>
             "The '{name}' parameter to $changeStream is not supported in API Version 1"
         );
     }
-    ensure!(!context.is_nested(), 51047, "$changeStream is not allowed within a sub-pipeline");
     let options = StreamOptions {
         after: image("fullDocument", &arguments.full_document)?,
         before: image("fullDocumentBeforeChange", &arguments.full_document_before_change)?,

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::SpaceMap;
 use crate::disk::{Generation, Root};
 use crate::transaction::Edit;
-use crate::tree::Tree;
+use crate::tree::{Tree, look_up_each, warm};
 use crate::{Direction, KeyRange, Position, Result, Snapshot, Space, Totals, Visit};
 
 /// The size at which [`Layers::recent`] is folded into the delta.
@@ -150,6 +150,22 @@ impl Snapshot for State {
             (None, Some(root), Some(generation)) => generation.pages.get(root.page, key),
             (buffered, ..) => Ok(buffered.flatten()),
         }
+    }
+
+    fn get_many(&self, space: Space, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>> {
+        /// As much of a value as a reader is likely to want first.
+        const WARMED: usize = 512;
+        let mut answers = vec![None; keys.len()];
+        if let Some(layers) = self.spaces.get(space) {
+            [&layers.recent, &layers.delta, &layers.frozen]
+                .into_iter()
+                .try_for_each(|tree| tree.get_each(keys, &mut answers))?;
+            if let Some((root, generation)) = layers.root.zip(self.generation.as_ref()) {
+                look_up_each(keys, &mut answers, |key| generation.pages.leaf_for(root.page, key))?;
+            }
+        }
+        answers.iter().flatten().flatten().for_each(|value: &Bytes| warm(&value[..value.len().min(WARMED)]));
+        Ok(answers.into_iter().map(Option::flatten).collect())
     }
 
     fn scan(&self, space: Space, range: KeyRange, direction: Direction, visit: &mut Visit) -> Result<()> {

@@ -147,6 +147,7 @@ impl<'a> Cursor<'a> {
             if let Some(child) = branch.children.get(at) {
                 self.path.push((branch, at));
                 self.descend(child, Bound::Unbounded);
+                self.values.iter().for_each(|values| values.leaf.warm());
             }
         }
     }

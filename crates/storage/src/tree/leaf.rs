@@ -4,6 +4,7 @@
 //! prefix common to the leaf, and a search reads slots in two sweeps whose misses overlap. It looks at
 //! whole keys only to settle ties.
 
+use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
@@ -111,6 +112,41 @@ pub(crate) fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
     shared + a[shared..].iter().zip(&b[shared..]).take_while(|(a, b)| a == b).count()
 }
 
+/// Reads a byte of each cache line. These loads overlap, whereas a reader's would each wait for the last.
+#[inline]
+pub(crate) fn warm(bytes: &[u8]) {
+    std::hint::black_box(bytes.iter().step_by(64).fold(0, |sum, byte| sum ^ byte));
+}
+
+/// Looks up the keys that have no answer yet in one layer, whose `leaf_for` gives the leaf where a key
+/// belongs. Neighbouring keys share one descent.
+pub(crate) fn look_up_each<L: Borrow<Arc<Leaf>>>(
+    keys: &[&[u8]],
+    answers: &mut [Option<Option<Bytes>>],
+    mut leaf_for: impl FnMut(&[u8]) -> crate::Result<L>,
+) -> crate::Result<()> {
+    let mut open = keys.iter().zip(answers).filter(|(_, answer)| answer.is_none()).peekable();
+    while let Some((key, answer)) = open.next() {
+        let leaf = leaf_for(key)?;
+        let mut values = Values::of(leaf.borrow());
+        *answer = values.leaf.search(key).ok().map(|at| values.get(at));
+        let mut neighbours = 0;
+        while let Some((key, answer)) = open.peek_mut() {
+            neighbours += 1;
+            if neighbours == 3 {
+                values.leaf.warm();
+            }
+            match values.leaf.search(key) {
+                Ok(at) => **answer = Some(values.get(at)),
+                Err(at) if at == 0 || at == values.leaf.len() => break,
+                Err(_) => {}
+            }
+            open.next();
+        }
+    }
+    Ok(())
+}
+
 impl Leaf {
     pub fn with_capacity(entries: usize, bytes: usize) -> Self {
         Self { data: Vec::with_capacity(bytes), slots: SmallVec::with_capacity(entries), ..Self::default() }
@@ -138,6 +174,11 @@ impl Leaf {
     pub fn memory(&self) -> usize {
         let shared: usize = self.shared.iter().map(|value| size_of::<Bytes>() + value.len()).sum();
         size_of::<Self>() + self.data.capacity() + self.slots.capacity() * size_of::<Slot>() + shared
+    }
+
+    /// Brings the entries into the processor's cache ahead of a scan.
+    pub fn warm(&self) {
+        warm(&self.data);
     }
 
     pub fn shrink(&mut self) {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use cursor::Cursor;
-pub(crate) use leaf::{Leaf, Value, Values, compare, shared_prefix};
+pub(crate) use leaf::{Leaf, Value, Values, compare, look_up_each, shared_prefix, warm};
 
 const MAX_LEAF_ENTRIES: usize = 128;
 const MAX_LEAF_BYTES: usize = 8 << 10;
@@ -54,15 +54,28 @@ impl Tree {
         self.bytes
     }
 
-    pub fn find(&self, key: &[u8]) -> Option<(&Arc<Leaf>, usize)> {
-        let mut node = self.root.as_ref()?;
+    /// The leaf where a key belongs, and whether that is the last one.
+    #[inline]
+    fn leaf_for<'a>(mut node: &'a Node, key: &[u8]) -> (&'a Arc<Leaf>, bool) {
         let mut last = true;
         loop {
             match node {
-                Node::Leaf(leaf) => return Some((leaf, search(leaf, key, last).ok()?)),
+                Node::Leaf(leaf) => return (leaf, last),
                 Node::Branch(branch) => node = &branch.children[branch.child_for(key, &mut last)],
             }
         }
+    }
+
+    pub fn find(&self, key: &[u8]) -> Option<(&Arc<Leaf>, usize)> {
+        let (leaf, last) = Self::leaf_for(self.root.as_ref()?, key);
+        Some((leaf, search(leaf, key, last).ok()?))
+    }
+
+    /// [`Tree::get`] for each key that has no answer yet.
+    pub fn get_each(&self, keys: &[&[u8]], answers: &mut [Option<Option<Bytes>>]) -> crate::Result<()> {
+        self.root
+            .as_ref()
+            .map_or(Ok(()), |root| look_up_each(keys, answers, |key| Ok(Self::leaf_for(root, key).0)))
     }
 
     /// The entry for a key, which is `Some(None)` if it is a tombstone.

@@ -2,6 +2,7 @@
 //! and the child's [`PageRef`].
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -33,14 +34,20 @@ impl Pages {
             .ok_or_else(|| self.damage(parent, "has a bad link"))
     }
 
-    pub fn get(&self, mut page: PageRef, key: &[u8]) -> Result<Option<Bytes>> {
+    /// The leaf where a key belongs.
+    pub fn leaf_for(&self, mut page: PageRef, key: &[u8]) -> Result<Arc<Leaf>> {
         loop {
             let node = self.load(page, Access::Lookup)?;
             if page.height == 0 {
-                return Ok(node.search(key).ok().and_then(|at| Values::of(&node).get(at)));
+                return Ok(node);
             }
             page = self.child(page, &node, child_for(&node, key))?;
         }
+    }
+
+    pub fn get(&self, root: PageRef, key: &[u8]) -> Result<Option<Bytes>> {
+        let leaf = self.leaf_for(root, key)?;
+        Ok(leaf.search(key).ok().and_then(|at| Values::of(&leaf).get(at)))
     }
 
     pub fn scan(
@@ -96,6 +103,9 @@ impl Scan<'_, '_> {
         let long = page.height == 0 && self.leaves >= SHORT_SCAN_LEAVES;
         let node = self.pages.load(page, if long { Access::Pass } else { Access::Lookup })?;
         if page.height == 0 {
+            if long {
+                node.warm();
+            }
             self.leaves += 1;
             let mut values = Values::of(&node);
             let mut entries = node.within(self.range);
