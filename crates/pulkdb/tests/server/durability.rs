@@ -107,6 +107,8 @@ fn steps_held(client: &mut Client, collection: &str) -> Result<i64> {
             "{index} of {collection}"
         );
     }
+    let report = client.run(DB, &doc! { "validate": collection, "full": true })?;
+    assert!(report.get("valid").is_truthy(), "{report}");
     Ok(steps)
 }
 

@@ -4,6 +4,7 @@ mod accounts;
 mod collections;
 mod durability;
 mod fixtures;
+mod format;
 mod histories;
 mod lifecycle;
 mod monitoring;
