@@ -318,8 +318,7 @@ impl<'a> Find<'a> {
         if matches!(self.wanted, Wanted::IndexKeys) {
             let key = |row: &Row| row.meta(Meta::IndexKey).into_document().unwrap_or_default();
             rows = cursors::map(rows, move |row, _| Ok(Some(row.with_document(key(&row)))));
-        }
-        if self.show_record_id {
+        } else if self.show_record_id {
             rows = cursors::map(rows, |row, _| {
                 Ok(Some(row.with_document(row.document.with("$recordId", row.record as i64))))
             });

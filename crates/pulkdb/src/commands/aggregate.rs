@@ -151,13 +151,16 @@ fn check_read_concern(op: &Operation, pipeline: &Pipeline) -> Result<()> {
     else {
         return Ok(());
     };
-    let reason = match (pipeline.find(Trait::Writes), pipeline.find(Trait::LocalRead)) {
+    let only = [(Trait::LocalRead, Level::Local), (Trait::ChangeStream, Level::Majority)];
+    let unmet = only.into_iter().find_map(|(kind, only)| Some((pipeline.find(kind).filter(|_| level != only)?, only)));
+    let reason = match (pipeline.find(Trait::Writes), unmet) {
         (Some(stage), _) if level == Level::Linearizable => {
             format!("{} cannot be used with a 'linearizable' read concern level", stage.name)
         }
-        (_, Some(stage)) if level != Level::Local => format!(
-            "Aggregation stage {} cannot run with a readConcern other than 'local'. Current readConcern: {}",
+        (_, Some((stage, only))) => format!(
+            "Aggregation stage {} cannot run with a readConcern other than '{}'. Current readConcern: {}",
             stage.name,
+            only.name(),
             level.name()
         ),
         _ => return Ok(()),

@@ -17,6 +17,8 @@ use crate::state::State;
 use crate::topology::{ELECTION_ID, op_time, wall_time};
 
 pub const COMMANDS: &[Command] = &[
+    // A `ping` outside the Stable API, with which drivers test `apiStrict`.
+    Command::new("testVersion2", ping).for_any_user().test_only(),
     Command::new("hello", |op| hello(op, "isWritablePrimary")).for_anyone().stable(),
     Command::new("isMaster", |op| hello(op, "ismaster"))
         .aliases(&["ismaster"])

@@ -25,6 +25,7 @@ pub use operation::{BeforeReply, Operation};
 pub use redact::redacted;
 
 pub use crate::commands::all as commands;
+pub use crate::stages::names as server_stages;
 
 use crate::client::{Client, Running};
 use crate::parameters::Parameter;

@@ -19,6 +19,10 @@ use crate::state::State;
 pub static ALL: &[&[StageKind]] =
     &[change_stream::STAGES, operations::STAGES, sessions::STAGES, statistics::STAGES];
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ALL.iter().copied().flatten().map(|stage| stage.name)
+}
+
 type Check = Box<dyn FnOnce(&Operation) -> Result<()> + Send>;
 
 /// What a stage knows of the command that it stands in.

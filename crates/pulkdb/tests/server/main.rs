@@ -16,3 +16,4 @@ mod support;
 mod tls;
 mod transactions;
 mod wire;
+mod compatibility;

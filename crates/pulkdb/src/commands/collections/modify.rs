@@ -78,7 +78,7 @@ pub fn coll_mod(op: &mut Operation) -> Result<Document> {
         arguments.check_applicable(&before)?;
         let mut changed = before.with_options(&arguments.changes(&before, &context.environment, txn)?)?;
         let outcome = arguments.change_index(txn, &mut changed, &op.cx)?;
-        if !arguments.dry_run.0 && !description.is_empty() {
+        if !arguments.dry_run.0 {
             let uuid = (!before.is_view()).then_some(&before.uuid);
             let old: Document = doc! { "uuid": uuid }.elements().chain(before.options.elements()).collect();
             let state = doc! { "collectionOptions": old };
