@@ -152,7 +152,9 @@ fn check_read_concern(op: &Operation, pipeline: &Pipeline) -> Result<()> {
         return Ok(());
     };
     let only = [(Trait::LocalRead, Level::Local), (Trait::ChangeStream, Level::Majority)];
-    let unmet = only.into_iter().find_map(|(kind, only)| Some((pipeline.find(kind).filter(|_| level != only)?, only)));
+    let unmet = only
+        .into_iter()
+        .find_map(|(kind, only)| Some((pipeline.find(kind).filter(|_| level != only)?, only)));
     let reason = match (pipeline.find(Trait::Writes), unmet) {
         (Some(stage), _) if level == Level::Linearizable => {
             format!("{} cannot be used with a 'linearizable' read concern level", stage.name)

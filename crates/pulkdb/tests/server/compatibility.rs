@@ -24,7 +24,9 @@ fn section(title: &str, names: impl Iterator<Item = &'static str>) -> String {
 
 #[test]
 fn the_page_lists_what_the_tables_hold() {
-    let commands = |test_only| pulkdb::dispatch::commands().filter(move |row| row.test_only == test_only).map(|row| row.name);
+    let commands = |test_only| {
+        pulkdb::dispatch::commands().filter(move |row| row.test_only == test_only).map(|row| row.name)
+    };
     let sections = [
         section("Commands", commands(false)),
         section("Commands under `enableTestCommands`", commands(true)),

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod collections;
+mod compatibility;
 mod durability;
 mod fixtures;
 mod format;
@@ -16,4 +17,3 @@ mod support;
 mod tls;
 mod transactions;
 mod wire;
-mod compatibility;
