@@ -1,6 +1,7 @@
 """Replays the conformance corpus against a pulkdb binary, when the corpus lies beside the repository.
 
 `corpus-floor` holds the percentage that must pass, error messages included. It only rises.
+Arguments after the binary choose another store than the one in memory.
 """
 
 import subprocess
@@ -18,7 +19,8 @@ if not replay.exists():
 
 floor = Path(__file__).with_name("corpus-floor").read_text().strip()
 with TemporaryDirectory() as directory:
-    server = Server(Path(sys.argv[1]), Path(directory), "--storageEngine", "inMemory", replica_set=True)
+    store = sys.argv[2:] or ["--storageEngine", "inMemory"]
+    server = Server(Path(sys.argv[1]), Path(directory), *store, replica_set=True)
     try:
         command = [sys.executable, str(replay), "--port", str(server.port), "--messages", "--min", floor]
         status = subprocess.run(command, timeout=1500, check=False).returncode

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use pulkdb_storage::{Position, Snapshot};
 use pulkdb_value::{Code, Result, Value, bail, ensure};
 
@@ -36,22 +36,28 @@ impl Engine {
             Code::InvalidOptions,
             "readConcern atClusterTime value must not be greater than the current clusterTime. Requested clusterTime: {shown}"
         );
-        if time < latest.position() {
+        let found = match time < latest.position() {
+            true => {
+                MutexGuard::unlocked(&mut kept, || self.store().snapshot_at(time)).map_err(storage_error)?
+            }
+            false => Some(latest),
+        };
+        let Some(found) = found else {
             bail!(
                 Code::SnapshotTooOld,
                 "Read timestamp {shown} is older than the oldest available timestamp."
-            );
-        }
+            )
+        };
         if kept.len() >= MAX_KEPT {
             kept.pop_first();
         }
-        kept.insert(time, (latest.clone(), Instant::now()));
+        kept.insert(time, (found.clone(), Instant::now()));
         let mut generations = Vec::from_iter(kept.values().map(|(snapshot, _)| snapshot.generation()));
         generations.dedup();
         if generations.len() > MAX_GENERATIONS {
             kept.retain(|_, (snapshot, _)| snapshot.generation() != generations[0]);
         }
-        Ok(latest)
+        Ok(found)
     }
 
     pub fn expire_snapshots(&self, unused_for: Duration) {

@@ -164,6 +164,11 @@ pub trait Store: Send + Sync {
 
     fn snapshot(&self) -> Result<Arc<dyn Snapshot>>;
 
+    /// An earlier snapshot, which a shared store still has while another server holds it.
+    fn snapshot_at(&self, _position: Position) -> Result<Option<Arc<dyn Snapshot>>> {
+        Ok(None)
+    }
+
     /// Applies all of a transaction or none of it, and returns the position of its last change.
     ///
     /// Fails with [`Error::Conflict`] if a written or guarded key has changed since the transaction's

@@ -42,7 +42,8 @@ class Server:
         self.log = directory / "server.log"
         data = directory / "data"
         data.mkdir()
-        self.command = [str(binary), "--bind_ip", "127.0.0.1", "--port", str(self.port), "--dbpath", str(data)]
+        self.command = [str(binary), "--bind_ip", "127.0.0.1", "--port", str(self.port)]
+        self.command += [] if "--storageUrl" in flags else ["--dbpath", str(data)]
         self.command += [*flags, *(["--replSet", "rs"] if replica_set else [])]
         self.start()
         if replica_set:

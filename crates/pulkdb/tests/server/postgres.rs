@@ -151,6 +151,17 @@ fn transactions_hold_across_servers() {
 }
 
 #[test]
+fn a_snapshot_read_goes_on_at_another_server() {
+    let Some((_pair, mut one, mut other)) = pair() else { return };
+    one.ok("d", "{insert: 'c', documents: [{_id: 1}]}");
+    let first = one.ok("d", "{find: 'c', readConcern: {level: 'snapshot'}}");
+    let time = first.get("cursor").into_document().unwrap().get("atClusterTime");
+    other.ok("d", "{drop: 'c'}");
+    let again = doc! { "find": "c", "readConcern": doc! { "level": "snapshot", "atClusterTime": time } };
+    assert_eq!(other.query("d", &again).unwrap(), [doc! { "_id": 1 }]);
+}
+
+#[test]
 fn a_change_stream_has_one_order_and_resumes_anywhere() {
     let Some((pair, mut one, mut other)) = pair() else { return };
     let watch = |options: Document| {

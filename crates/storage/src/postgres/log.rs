@@ -31,6 +31,7 @@ const COMMITS_AFTER: &str = "
     (SELECT number, seconds, changes, bytes, spaces FROM commits WHERE number > $1 ORDER BY number LIMIT 1024)
     UNION ALL SELECT -1, 0, 0, 0, 0 FROM meta WHERE one = 1 AND base > $1 ORDER BY 1";
 const START: &str = "SELECT base, base_position, base_change, base_bytes FROM meta WHERE one = 1";
+pub const HORIZON: &str = "SELECT horizon FROM meta WHERE one = 1";
 const MARK_BEFORE: &str = "
     SELECT base, base_position, base_change, base_bytes FROM commits
     WHERE base_position <= $1 ORDER BY base_position DESC LIMIT 1";
@@ -78,6 +79,20 @@ impl Mark {
             start,
             rows[0].first().map(Self::read).filter(|mark| mark.number > start.number).unwrap_or(start),
         ))
+    }
+
+    /// The last commit that is not past `position`, unless the horizon has left it behind.
+    pub fn at(connection: &mut Connection, position: Position) -> Outcome<Option<Self>> {
+        let (_, mut mark) = Self::find(connection, position)?;
+        let (mut found, mut stop) = (None, Stop::More);
+        while stop == Stop::More && mark.position <= position {
+            found = Some(mark);
+            let rows = connection.query(mark.commits_after())?;
+            stop = mark
+                .follow(&rows, |next, _| found = Some(*next).filter(|it| it.position <= position).or(found));
+        }
+        let horizon: i64 = connection.query(step!(HORIZON))?.first().map_or(0, |row| row.get(0));
+        Ok(found.filter(|mark| stop != Stop::Trimmed && mark.number >= horizon))
     }
 
     pub fn commits_after(&self) -> Step<'static> {
@@ -161,10 +176,12 @@ impl Log {
         self.known.lock().head
     }
 
-    pub fn pin(self: &Arc<Self>) -> Pin {
+    /// Pins an earlier mark, or else the head.
+    pub fn pin(self: &Arc<Self>, earlier: Option<Mark>) -> Pin {
         let known = &mut *self.known.lock();
-        *known.pinned.entry(known.head.number).or_default() += 1;
-        Pin { log: self.clone(), mark: known.head, epoch: known.epoch.unwrap_or(0) }
+        let mark = earlier.unwrap_or(known.head);
+        *known.pinned.entry(mark.number).or_default() += 1;
+        Pin { log: self.clone(), mark, epoch: known.epoch.unwrap_or(0) }
     }
 
     /// No snapshot of this server, present or future, is older.

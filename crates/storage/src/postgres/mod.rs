@@ -145,6 +145,11 @@ impl Store for Postgres {
         Ok(Arc::new(View::latest(&self.shared)?))
     }
 
+    fn snapshot_at(&self, position: Position) -> Result<Option<Arc<dyn Snapshot>>> {
+        let mark = self.shared.pool.run(|connection| Mark::at(connection, position))?;
+        Ok(mark.map(|mark| Arc::new(View::new(&self.shared, self.shared.log.pin(Some(mark)))) as _))
+    }
+
     fn commit(&self, txn: &Transaction) -> Result<Position> {
         let origin: &View = (&**txn.snapshot() as &dyn Any)
             .downcast_ref()

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Shared;
 use super::connection::{Connection, Outcome, step};
-use super::log::{Mark, Stop, signed};
+use super::log::{HORIZON, Mark, Stop, signed};
 use crate::{Position, Result};
 
 /// The most rows that one statement deletes, give or take a commit.
@@ -21,7 +21,6 @@ const EXPIRE_LEASES: &str = "DELETE FROM leases WHERE renewed < now() - interval
 const ADVANCE: &str = "
     UPDATE meta SET horizon = (SELECT min(oldest) FROM leases)
     WHERE one = 1 AND horizon < (SELECT min(oldest) FROM leases)";
-const HORIZON: &str = "SELECT horizon FROM meta WHERE one = 1";
 const SWEEP_VERSIONS: &str = "
     WITH gone AS (
         DELETE FROM entries WHERE expires <= coalesce(

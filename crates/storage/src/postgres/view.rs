@@ -88,12 +88,11 @@ pub struct View {
 impl View {
     pub fn latest(shared: &Arc<Shared>) -> Result<Self> {
         shared.pool.run(|connection| shared.log.refresh(connection))?;
-        Ok(Self {
-            shared: shared.clone(),
-            pin: shared.log.pin(),
-            prefetched: Mutex::default(),
-            pages: Mutex::default(),
-        })
+        Ok(Self::new(shared, shared.log.pin(None)))
+    }
+
+    pub fn new(shared: &Arc<Shared>, pin: Pin) -> Self {
+        Self { shared: shared.clone(), pin, prefetched: Mutex::default(), pages: Mutex::default() }
     }
 
     /// Reads the whole space, unless its totals tell.
