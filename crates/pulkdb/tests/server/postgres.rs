@@ -236,8 +236,7 @@ fn tls_is_verified_and_the_password_stays_hidden() {
     assert!(refusal.contains("certificate") && !refusal.contains(Postgres::PASSWORD), "{refusal}");
 
     let server = ServerProcess::start(BINARY, &["-v", "--storageUrl", &trusting("authority.pem")]).unwrap();
-    let shown =
-        format(&server.connect().unwrap().ok("admin", "{getCmdLineOpts: 1}")) + &server.log().unwrap();
+    let shown = format(server.connect().unwrap().ok("admin", "{getCmdLineOpts: 1}")) + &server.log().unwrap();
     assert!(shown.contains("--storageUrl") && !shown.contains(Postgres::PASSWORD), "{shown}");
     let encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'pulkdb'";
     assert_eq!(cluster.sql(encrypted).unwrap(), "t");

@@ -32,8 +32,8 @@ impl Tls {
     pub fn new(url: &Url) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         if url.config.get_ssl_mode() != SslMode::Disable {
-            let system = || SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).exists());
-            let path = url.authorities.as_deref().or_else(|| system()).unwrap_or(SYSTEM_BUNDLES[0]);
+            let system = SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).exists());
+            let path = url.authorities.as_deref().or(system).unwrap_or(SYSTEM_BUNDLES[0]);
             roots.add_parsable_certificates(
                 CertificateDer::pem_file_iter(path).into_iter().flatten().flatten(),
             );

@@ -70,10 +70,14 @@ fn no_commit_follows_a_change_of_what_it_guards() {
                 txn.put_recorded(
                     2,
                     b"",
-                    Vec::from_iter((version % 3 != 0).then_some(version)).into(),
+                    Vec::from_iter((!version.is_multiple_of(3)).then_some(version)).into(),
                     "set".into(),
                 );
-                if version % 3 == 0 { txn.delete(1, b"version") } else { txn.put(1, b"version", [version]) }
+                if version.is_multiple_of(3) {
+                    txn.delete(1, b"version")
+                } else {
+                    txn.put(1, b"version", [version])
+                }
             })
         };
         let outcome = (1..40).try_for_each(|version| change(version).map(drop));
