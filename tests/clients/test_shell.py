@@ -50,7 +50,7 @@ def test_helpers(server):
 
 def test_prompt(server):
     output = mongosh.run(server.uri, stdin="show dbs\nuse shop\nshow collections\ndb.orders.find()\nit\n")
-    assert re.search(r"^shop +[\d.]+ \w*B$", output, re.MULTILINE)
+    assert re.search(r"(^|> )shop +[\d.]+ \w*B$", output, re.MULTILINE)
     assert "> orders\n" in output
     assert "{ _id: 39, user: 9 }" in output
     assert "Error" not in output

@@ -6,6 +6,7 @@ import re
 from datetime import datetime
 
 import bson
+import pymongo
 import pytest
 from bson import Binary, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 from support import install
@@ -96,5 +97,9 @@ def test_mongostat(client, tool):
     assert re.fullmatch(r"[\d.]+[MG]", row["res"])
 
 
-def test_mongotop(client, tool):
-    assert "shop.orders" in json.loads(tool("mongotop", "--rowcount=1", "--json"))["totals"]
+def test_mongotop(start_server):
+    # mongotop refuses whatever answers as a router does.
+    server = start_server(replica_set=True)
+    pymongo.MongoClient(server.uri).shop.orders.insert_one({})
+    output = run(install.database_tools() / "mongotop", f"--uri={server.uri}", "--rowcount=1", "--json")
+    assert "shop.orders" in json.loads(output)["totals"]
