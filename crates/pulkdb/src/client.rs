@@ -45,6 +45,19 @@ pub struct Addresses {
 }
 
 impl Client {
+    pub(crate) fn new(id: u64, socket: RawFd, addresses: Option<Addresses>) -> Self {
+        Self {
+            id,
+            uuid: Binary::random_uuid(),
+            socket,
+            addresses,
+            kill: Arc::default(),
+            metadata: OnceLock::new(),
+            login: Login::default(),
+            running: Mutex::new(None),
+        }
+    }
+
     pub fn remote(&self) -> String {
         self.addresses
             .map_or_else(|| "anonymous unix socket".into(), |addresses| addresses.client.to_string())
@@ -92,16 +105,8 @@ impl Clients {
         if open.len() >= limit {
             return None;
         }
-        let client = Arc::new(Client {
-            id: self.created.fetch_add(1, Ordering::Relaxed) + 1,
-            uuid: Binary::random_uuid(),
-            socket,
-            addresses,
-            kill: Arc::default(),
-            metadata: OnceLock::new(),
-            login: Login::default(),
-            running: Mutex::new(None),
-        });
+        let client =
+            Arc::new(Client::new(self.created.fetch_add(1, Ordering::Relaxed) + 1, socket, addresses));
         open.insert(client.id, client.clone());
         Some(client)
     }

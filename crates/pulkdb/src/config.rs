@@ -11,6 +11,8 @@ use pulkdb_wire::Compressor;
 #[non_exhaustive]
 pub struct Config {
     pub storage: Storage,
+    /// A mongodump directory or JSON files, to load if the store is empty.
+    pub seed: Option<PathBuf>,
     /// Zero takes a free port.
     pub port: u16,
     /// Addresses, host names, or absolute paths of Unix sockets.
@@ -85,6 +87,7 @@ impl Config {
     pub fn in_memory() -> Self {
         Self {
             storage: Storage::Memory,
+            seed: None,
             port: 0,
             bind: vec!["127.0.0.1".into()],
             socket_directory: None,
@@ -111,6 +114,11 @@ impl Config {
     /// A server that keeps its data in PostgreSQL, on a free port of 127.0.0.1.
     pub fn in_postgres(url: StorageUrl) -> Self {
         Self { storage: Storage::Postgres(url), ..Self::in_memory() }
+    }
+
+    /// Loads a mongodump directory or JSON files before clients can connect, if the store is empty.
+    pub fn with_seed(self, path: impl Into<PathBuf>) -> Self {
+        Self { seed: Some(path.into()), ..self }
     }
 
     /// Sets a server parameter, such as `enableTestCommands`.

@@ -24,6 +24,7 @@ pub mod log;
 mod monitoring;
 mod net;
 mod parameters;
+mod seed;
 mod server;
 mod sessions;
 mod stages;

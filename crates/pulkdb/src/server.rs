@@ -15,7 +15,7 @@ use crate::monitoring::prometheus;
 use crate::net::{self, Sockets};
 use crate::parameters::Parameters;
 use crate::state::State;
-use crate::{MONGODB_VERSION, VERSION, host, topology};
+use crate::{MONGODB_VERSION, VERSION, host, seed, topology};
 
 /// How long a shutdown waits for operations that it has killed.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(2);
@@ -67,7 +67,13 @@ impl Server {
         let (stopper, stop_requests) = mpsc::channel();
         let state = State::new(config, parameters, store, sockets.address(), Stopper(stopper))
             .map_err(|error| StartError::Storage(error.to_string()))?;
-        Ok(OpenedServer { state: Arc::new(state), sockets, stop_requests })
+        let state = Arc::new(state);
+        if let Err(error) = seed::prepare(&state) {
+            // The seed's error is the one to report.
+            let _ = state.store.close();
+            return Err(error);
+        }
+        Ok(OpenedServer { state, sockets, stop_requests })
     }
 
     /// A connection string for any MongoDB driver.

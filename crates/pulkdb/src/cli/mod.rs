@@ -83,6 +83,10 @@ fn try_run(arguments: &[OsString]) -> Result<(), Failure> {
         return Ok(());
     }
     let settings = Settings::read(&matches).map_err(Failure::usage)?;
+    if matches.get_flag("outputConfig") {
+        settings.lines().for_each(|line| println!("{line}"));
+        return Ok(());
+    }
     let config = config(&settings, arguments).map_err(Failure::usage)?;
     let named_pid_file = settings.text("processManagement.pidFilePath").map(PathBuf::from);
     let own_pid_file = match &config.storage {
@@ -168,6 +172,7 @@ fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String>
         (_, Some("inMemory" | "ephemeralForTest")) => Config::in_memory(),
         _ => Config::in_directory(directory),
     };
+    config.seed = settings.text("storage.seed").map(PathBuf::from);
     config.port = settings.integer("net.port").map_or(27017, |port| port as u16);
     config.bind = addresses(settings)?;
     if !settings.is("net.unixDomainSocket.enabled", false) {

@@ -100,6 +100,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting::new(&["dbpath"], "storage.dbPath", Text, Used("Data directory [default: ./pulkdb-data; /data/db when run as mongod]")),
     Setting::new(&["storageEngine"], "storage.engine", Choice(&["sled", "wiredTiger", "inMemory", "ephemeralForTest"]), Used("inMemory writes nothing; sled and wiredTiger both mean the data directory")),
     Setting::new(&["storageUrl"], "storage.url", Secret, Used("Keep the data in this postgres:// store, which servers can share [env: PULKDB_STORAGE_URL]")),
+    Setting::new(&["seed"], "storage.seed", Text, Used("Load this mongodump directory, or these JSON files, if the store is empty")),
     Setting::new(&["memoryBudgetMB"], "storage.memoryBudgetMB", Integer(32, 1 << 30), Used("Memory to stay within [default: from the container's limit or the machine]")),
     Setting::new(&["replSet"], "replication.replSet", Text, Used("Be the only member of this replica set")),
     Setting::new(&["replSetName"], "replication.replSetName", Text, Used("The same as --replSet")),

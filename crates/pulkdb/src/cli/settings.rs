@@ -50,6 +50,7 @@ pub fn command() -> Command {
                 .help("Log every connection and command"),
         )
         .arg(switch("shutdown", "Stop the server that uses this data directory or pid file"))
+        .arg(switch("outputConfig", "Print the options in effect, as a configuration file"))
         .arg(switch("version", "Print the version"))
         .subcommand(super::check::command())
         .subcommand(super::copy::command())
@@ -177,6 +178,15 @@ impl Settings {
 
     pub fn is(&self, key: &str, wanted: bool) -> bool {
         self.get(key).is_some_and(|value| *value == wanted)
+    }
+
+    /// Every value, secrets too, as a line of a configuration file: `net.port: 27017`.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let parameters = self
+            .parameters
+            .iter()
+            .map(|(name, text)| format!("setParameter.{name}: {}", Value::from(&**text)));
+        self.values.iter().map(|(key, value)| format!("{key}: {value}")).chain(parameters)
     }
 
     /// Every value, nested as in the file, for `getCmdLineOpts`.

@@ -64,6 +64,12 @@ pub fn run(server: &Arc<State>, client: &Arc<Client>, message: &Message) -> Repl
     reply
 }
 
+/// Runs a command for the server itself, which needs no privilege and need not be primary.
+pub(crate) fn run_as_server(server: &Arc<State>, message: &Message) -> Result<Document> {
+    let nobody = Arc::new(Client::new(0, -1, None));
+    execute(&mut begin(server, &nobody, message)?)
+}
+
 /// A panic costs this request and nothing else.
 fn contain_panic(body: &Document, attempt: impl FnOnce() -> Reply) -> Reply {
     panic::catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {

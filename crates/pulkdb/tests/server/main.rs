@@ -12,6 +12,7 @@ mod monitoring;
 mod planner;
 mod postgres;
 mod search;
+mod seed;
 mod shell;
 mod support;
 mod tls;
