@@ -56,7 +56,9 @@ INSTALLS = [python_tools, typescript, node_drivers, rust_program]
 
 
 def test_cargo_install(tmp_path):
-    """Installs the last commit. It compiles the workspace's own crates again, and no others."""
+    """Cargo resolves the last commit, and takes the crates that this checkout has compiled for that commit's."""
+    # Otherwise the commit's code would be compiled into the target directory, and pass for the checkout's.
+    run("cargo", "build", "--locked", cwd=REPOSITORY, timeout=1800)
     options = ["--locked", "--debug", "--root", tmp_path, "--target-dir", cargo.target()]
     command = ["cargo", "install", "--git", REPOSITORY.as_uri(), "pulkdb", *options]
     run(*command, cwd=tmp_path, env={"PCRE2_SYS_STATIC": "1"}, timeout=1800)
