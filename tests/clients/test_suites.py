@@ -111,4 +111,4 @@ def test_suite(suite, start_server, pytestconfig, tmp_path):
         assert result["passed"] > 0
     else:
         assert not known - failed, "remove from known_failures.txt:\n" + "\n".join(sorted(known - failed))
-        assert result["passed"] + len(known) >= suite.passes, "more tests were skipped than on mongod"
+        assert result["passed"] >= suite.passes, "more tests were skipped than on mongod"
