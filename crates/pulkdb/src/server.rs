@@ -7,10 +7,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use pulkdb_storage::{Options, Store};
+use pulkdb_wire::Message;
 use tokio::runtime::Runtime;
 use tracing::{info, warn};
 
+use crate::client::Client;
 use crate::config::{Config, Storage};
+use crate::dispatch::{self, Reply};
 use crate::monitoring::prometheus;
 use crate::net::{self, Sockets};
 use crate::parameters::Parameters;
@@ -114,6 +117,12 @@ impl Drop for Server {
 impl OpenedServer {
     pub fn stopper(&self) -> Stopper {
         self.state.stopper.clone()
+    }
+
+    /// Runs a command on this thread, with no socket between. It is for the fuzzer.
+    #[doc(hidden)]
+    pub fn answer(&self, message: &Message) -> Reply {
+        dispatch::run(&self.state, &Arc::new(Client::new(0, -1, None)), message)
     }
 
     pub fn listen(self) -> Result<Server, StartError> {

@@ -22,9 +22,9 @@ mod transaction;
 mod tree;
 
 pub use bytes::Bytes;
-#[doc(hidden)]
-pub use disk::decode_unchecked;
 pub use disk::{Report, check, open};
+#[doc(hidden)]
+pub use disk::{decode_unchecked, encoded_samples};
 pub use error::{Error, Result};
 pub use memory::memory;
 pub use store::{

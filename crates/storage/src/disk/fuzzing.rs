@@ -5,7 +5,8 @@ use bytes::Bytes;
 use super::journal::record;
 use super::manifest::Manifest;
 use super::pages::format;
-use crate::Position;
+use crate::tree::{Leaf, Value};
+use crate::{Options, Position, Transaction};
 
 /// Reads `bytes` as a page, as a commit and as a manifest, and says which of them it could be.
 pub fn decode_unchecked(bytes: &[u8]) -> [bool; 3] {
@@ -14,27 +15,29 @@ pub fn decode_unchecked(bytes: &[u8]) -> [bool; 3] {
     [page.is_some(), commit.is_some(), Manifest::decode(bytes).is_some()]
 }
 
+/// A page, a commit and a manifest.
+pub fn encoded_samples() -> [Vec<u8>; 3] {
+    let mut page = Leaf::default();
+    let mut txn = Transaction::new(crate::memory(Options::default()).snapshot().expect("memory cannot fail"));
+    for n in 0..12u8 {
+        page.push(&[1, 2, n], Value::Borrowed(&[n; 5]));
+        txn.put_recorded((n % 3).into(), &[n], vec![n; 4 * usize::from(n)].into(), "note".into());
+    }
+    [
+        format::encode(&page, 0),
+        record::Record::new(&txn).finish(Position(0), Position(1), 0)[record::HEADER_LEN..].to_vec(),
+        Manifest { garbage: vec![1..9, 300..400], ..Manifest::default() }.encode(),
+    ]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tree::{Leaf, Value};
-    use crate::{Options, Transaction};
 
     #[test]
     fn mangled_input_is_refused_without_a_panic() {
-        let mut page = Leaf::default();
-        let mut txn = Transaction::new(crate::memory(Options::default()).snapshot().unwrap());
-        for n in 0..12u8 {
-            page.push(&[1, 2, n], Value::Borrowed(&[n; 5]));
-            txn.put_recorded((n % 3).into(), &[n], vec![n; 4 * usize::from(n)].into(), "note".into());
-        }
-        let samples = [
-            format::encode(&page, 0),
-            record::Record::new(&txn).finish(Position(0), Position(1), 0)[record::HEADER_LEN..].to_vec(),
-            Manifest { garbage: vec![1..9, 300..400], ..Manifest::default() }.encode(),
-        ];
         let mut rng = fastrand::Rng::with_seed(0);
-        for (kind, sample) in samples.iter().enumerate() {
+        for (kind, sample) in encoded_samples().iter().enumerate() {
             assert!(decode_unchecked(sample)[kind]);
             let refused = (0..5000).filter(|_| {
                 let mut bytes = sample.clone();

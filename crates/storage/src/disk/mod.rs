@@ -29,7 +29,7 @@ use checkpoint::Checkpointer;
 pub use copies::{Report, check};
 pub(crate) use copies::{backup, ensure_data_directory};
 use directory::{Doing, Lock};
-pub use fuzzing::decode_unchecked;
+pub use fuzzing::{decode_unchecked, encoded_samples};
 use journal::Journal;
 use journal::record::Record;
 use manifest::Manifest;

@@ -4,11 +4,14 @@ mod answer;
 mod player;
 mod step;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Arguments, Trial};
-use player::Player;
+use player::{Player, Session};
+use pulkdb_value::{Document, array, doc};
+use step::{Form, SCRATCH, Step};
 
 use crate::Result;
 
@@ -74,6 +77,26 @@ impl Script {
         self.check(port).map_err(|error| format!("not recorded: on a second run, {error}"))?;
         let parts = self.entries.iter().flat_map(|entry| [&entry.heading, &entry.step, &entry.answer]);
         Ok(fs::write(&self.path, parts.chain([&self.ending]).map(String::as_str).collect::<String>())?)
+    }
+
+    /// The commands that the steps send to `database`, without a server to answer them. Those that need an
+    /// earlier answer are left out, except that an open cursor's id is 1.
+    pub fn commands(&self, database: &str) -> Vec<Document> {
+        let (mut commands, mut sessions) = (Vec::new(), BTreeMap::new());
+        for entry in &self.entries {
+            let text = entry.step.replace("<db>", database).replace("<cursor>", "NumberLong(1)");
+            let Ok(Step { mut command, form, session, database: other, .. }) = Step::parse(&text) else {
+                continue;
+            };
+            if let Form::Apply(document) = form {
+                commands.push(doc! { "insert": SCRATCH, "documents": array![document], "$db": database });
+            }
+            if let Some((name, usage)) = session {
+                command = sessions.entry(name).or_insert_with(Session::new).attach(&command, usage);
+            }
+            commands.push(command.with("$db", other.as_deref().unwrap_or(database)));
+        }
+        commands
     }
 
     fn play(&self, port: u16) -> Result<Vec<String>> {

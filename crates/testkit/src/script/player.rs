@@ -15,7 +15,7 @@ pub struct Player {
     variables: Variables,
 }
 
-struct Session {
+pub struct Session {
     id: Document,
     transaction_number: i64,
     in_transaction: bool,
@@ -85,12 +85,12 @@ impl Drop for Player {
 }
 
 impl Session {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self { id: doc! { "id": Binary::random_uuid() }, transaction_number: 0, in_transaction: false }
     }
 
     /// Adds the fields that a driver would.
-    fn attach(&mut self, command: &Document, usage: SessionUse) -> Document {
+    pub fn attach(&mut self, command: &Document, usage: SessionUse) -> Document {
         let mut command = command.with("lsid", &self.id);
         if usage == SessionUse::Plain {
             return command;

@@ -1,0 +1,3 @@
+#![no_main]
+
+pulkdb_fuzz::target!(FILTERS);
