@@ -160,7 +160,7 @@ impl Txn {
         self.check_database_case(target.database())?;
         replaced.into_iter().for_each(|replaced| self.discard(replaced));
         self.forget(&source.namespace);
-        let mut renamed = Collection { namespace: target.clone(), ..source.clone() };
+        let mut renamed = Collection { namespace: target.clone(), staged_at: None, ..source.clone() };
         if target.database() == source.namespace.database() {
             let to = doc! { "db": target.database(), "coll": target.collection() };
             let description = doc! { "to": to, "dropTarget": replaced.map(|replaced| &replaced.uuid) };

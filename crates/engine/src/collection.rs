@@ -46,18 +46,21 @@ pub struct Collection {
     pub(crate) validation: Option<Arc<Validation>>,
     /// In a capped collection, the record id from which on there are no gaps. No lower one is given out.
     pub(crate) unbroken_from: u64,
+    /// Set while `$out` is filling the collection: about when it last wrote.
+    pub(crate) staged_at: Option<i64>,
 }
 
 arguments! {
-    struct Stored { uuid: Binary, options: Document, records: u64, indexes: Vec<Document>, unbroken_from: u64 = 0 }
+    struct Stored { uuid: Binary, options: Document, records: u64, indexes: Vec<Document>, unbroken_from: u64 = 0, staged_at: Option<i64> }
 }
 
 impl Collection {
     pub(crate) fn decode(namespace: Namespace, entry: &Document) -> Result<Self> {
-        let Stored { uuid, options, records, indexes, unbroken_from } = arguments::parse(entry, "catalog")?;
+        let Stored { uuid, options, records, indexes, unbroken_from, staged_at } =
+            arguments::parse(entry, "catalog")?;
         let indexes =
             indexes.iter().map(|index| Index::decode(index).map(Arc::new)).collect::<Result<_>>()?;
-        Ok(Self { unbroken_from, ..Self::new(namespace, uuid, options, records, indexes)? })
+        Ok(Self { unbroken_from, staged_at, ..Self::new(namespace, uuid, options, records, indexes)? })
     }
 
     /// Compiles what the options say.
@@ -76,6 +79,7 @@ impl Collection {
             series: TimeSeries::of(&options),
             validation: Validation::of(&options, &collation)?.map(Arc::new),
             unbroken_from: 0,
+            staged_at: None,
             namespace,
             uuid,
             options,
@@ -100,7 +104,7 @@ impl Collection {
             self.records,
             self.indexes.clone(),
         )?;
-        Ok(Self { unbroken_from: self.unbroken_from, ..changed })
+        Ok(Self { unbroken_from: self.unbroken_from, staged_at: self.staged_at, ..changed })
     }
 
     /// Whether a write has nothing to obey but the indexes.
@@ -124,6 +128,7 @@ impl Collection {
             "records": self.records as i64,
             "indexes": self.indexes.iter().map(|index| index.encode()).collect::<Array>(),
             "unbrokenFrom": (self.unbroken_from > 0).then_some(self.unbroken_from as i64),
+            "stagedAt": self.staged_at,
         }
     }
 

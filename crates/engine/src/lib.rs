@@ -36,6 +36,7 @@ mod records;
 mod scan;
 mod settings;
 mod source;
+mod staging;
 mod storage_options;
 mod txn;
 mod validate;
@@ -71,6 +72,7 @@ pub struct Engine {
     catalog: catalog::Cache,
     locks: locks::Locks,
     history: history::History,
+    staged: staging::Staged,
     observed: AtomicU64,
     clock_offset: AtomicI64,
     /// Shared by the index builds that this server is running.
@@ -93,6 +95,7 @@ impl Engine {
             history: history::History::default(),
             observed: AtomicU64::new(store.snapshot().map_or(0, |snapshot| snapshot.position().0)),
             clock_offset: AtomicI64::new(0),
+            staged: Default::default(),
             builds: Default::default(),
             write_locks: parking_lot::RwLock::new(0),
             cursors: Cursors::default(),

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use pulkdb_pipeline::{Cursor, Flow, Merge, Output, OutputMode, Progress, Run, WhenMatched, WhenNotMatched};
 use pulkdb_query::{Comparison, Filter, Node, Predicate, Update, finish_insert, finish_replacement};
 use pulkdb_value::{
-    Binary, Code, Context, Document, Error, Namespace, Result, Row, Value, ValueRef, arguments, bail,
-    display, doc, ensure, error,
+    Code, Context, Document, Error, Namespace, Result, Row, Value, ValueRef, arguments, bail, doc, ensure,
+    error, time,
 };
 
+use crate::staging::Staging;
 use crate::txn::ends_attempt;
 use crate::{Access, Collection, Index, Plan, Query, SeriesOptions, Txn, Writer};
 
@@ -86,18 +87,11 @@ fn replace(
     target
         .check_creatable()
         .map_err(|fault| error!(Code::IllegalOperation, "error with target namespace: {fault}"))?;
-    let staging = target.sibling(&format!(
-        "tmp.agg_out.{}",
-        display::uuid(&Binary::random_uuid().as_uuid().unwrap_or_default())
-    ));
-    let original = access.write(run.cx, |txn| create_like(target, series, &staging, txn))?;
-    let staged = |txn: &mut Txn| {
-        txn.writable(&staging)?
-            .ok_or_else(|| error!(Code::NamespaceNotFound, "{staging} was dropped while $out was filling it"))
-    };
+    let staging = Staging::beside(target, access.engine());
+    let original = access.write(run.cx, |txn| create_like(target, series, &staging.namespace, txn))?;
     let filled = in_batches(rows, run, |batch| {
         access.write(run.cx, |txn| {
-            let collection = staged(txn)?;
+            let collection = staging.collection(txn)?;
             let mut writer = Writer::new(txn, collection).under(run.cx).expecting(batch.len());
             batch.iter().try_for_each(|document| writer.insert(&finish_insert(document, true)?))
         })
@@ -110,14 +104,15 @@ fn replace(
                 Code::CommandFailed,
                 "options or indexes of target collection {target} changed during processing"
             );
-            let collection = staged(txn)?;
+            let collection = staging.collection(txn)?;
             txn.rename(&collection, target, current.as_deref())
         })
     });
     if renamed.is_err() {
         // The operation may have been killed, and its first error is the one to report.
-        _ = access
-            .write(&Context::default(), |txn| staged(txn).and_then(|staged| txn.drop_collection(&staged)));
+        _ = access.write(&Context::default(), |txn| {
+            staging.collection(txn).and_then(|staged| txn.drop_collection(&staged))
+        });
     }
     renamed
 }
@@ -166,7 +161,7 @@ fn create_like(
             staged.indexes.push(Arc::new(index));
         }
     }
-    txn.save(staged);
+    txn.save(Collection { staged_at: Some(time::now()), ..staged });
     Ok(original)
 }
 

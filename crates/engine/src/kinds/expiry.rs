@@ -9,6 +9,7 @@ use pulkdb_value::{Code, Context, Document, Namespace, Result, Value, array, doc
 use tracing::warn;
 
 use crate::index::drop_orphans;
+use crate::staging::drop_if_abandoned;
 use crate::{Collection, Engine, Index, Settings, Statement};
 
 /// Checks a collection's `expireAfterSeconds`.
@@ -30,8 +31,8 @@ pub fn check_expiry(seconds: i64, now: i64) -> Result<()> {
     Ok(())
 }
 
-/// One pass over every collection, which counts the documents that expired. It also drops the indexes of
-/// builds that a crash cut short.
+/// One pass over every collection, which counts the documents that expired. It also drops what a crash left
+/// of index builds and of `$out`.
 pub fn sweep(engine: &Arc<Engine>, cx: &Context) -> Result<usize> {
     let (txn, mut collections) = (engine.access().read()?, Vec::new());
     for database in txn.databases()? {
@@ -40,6 +41,9 @@ pub fn sweep(engine: &Arc<Engine>, cx: &Context) -> Result<usize> {
     drop(txn);
     let mut expired = 0;
     for collection in collections {
+        if collection.staged_at.is_some() {
+            drop_if_abandoned(engine, cx, &collection.namespace)?;
+        }
         if collection.indexes.iter().any(|index| !index.ready) {
             drop_orphans(engine, cx, &collection.namespace)?;
         }

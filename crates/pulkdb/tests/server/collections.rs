@@ -3,10 +3,10 @@
 use std::thread;
 
 use pulkdb::{Config, Server};
-use pulkdb_testkit::{Client, batch_of, parse};
+use pulkdb_testkit::{Client, Request, ServerProcess, batch_of, parse};
 use pulkdb_value::{Document, Value, doc};
 
-use crate::support::{Commands, connect, start};
+use crate::support::{BINARY, Commands, connect, endless, eventually, start};
 
 fn start_for_tests() -> (Server, Client) {
     start(Config::in_memory().with_parameter("enableTestCommands", 1))
@@ -160,4 +160,29 @@ fn re_index_keeps_every_index() {
     let before = contents(&mut client);
     assert_eq!(client.ok("db", "{reIndex: 'c'}").get("nIndexes"), 2.into());
     assert_eq!(contents(&mut client), before);
+}
+
+#[test]
+fn what_a_crash_leaves_of_out_is_dropped_and_nothing_else() {
+    const LOOKALIKE: &str = "tmp.agg_out.00000000-0000-4000-8000-000000000000";
+    let mut server = ServerProcess::start(BINARY, &["--setParameter", "enableTestCommands=1"]).unwrap();
+    let names = |client: &mut Client| {
+        let listed = client.query("out", &parse("{listCollections: 1}")).unwrap();
+        Vec::from_iter(listed.iter().map(|entry| entry.get("name").as_str().unwrap().to_owned()))
+    };
+    let (mut client, mut filling) = (server.connect().unwrap(), server.connect().unwrap());
+    client.insert("out", LOOKALIKE, &[parse("{n: 1000}")]).unwrap();
+    let out = |first: &str| {
+        parse(&format!("{{aggregate: '{LOOKALIKE}', pipeline: [{first}, {{$out: 'target'}}], cursor: {{}}}}"))
+    };
+    client.run("out", &out("{$match: {}}")).unwrap();
+    filling.send(&Request::new("out", &out(&format!("{{$set: {{n: {}}}}}", endless("'$n'"))))).unwrap();
+    eventually("$out to start", || names(&mut client).len() == 3);
+    client.ok("admin", "{moveClock: 0}");
+    assert_eq!(names(&mut client).len(), 3, "it is still being filled");
+
+    server.restart().unwrap();
+    let mut client = server.connect().unwrap();
+    client.ok("admin", "{moveClock: 0}");
+    assert_eq!(names(&mut client), ["target", LOOKALIKE]);
 }

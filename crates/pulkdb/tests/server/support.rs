@@ -1,10 +1,11 @@
-//! What the tests of connections, accounts and the command line share.
+//! What the tests share.
 
 use std::io::Read;
+use std::time::{Duration, Instant};
 
 use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, parse};
-use pulkdb_value::Document;
+use pulkdb_value::{Binary, Document, Value, doc};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_pulkdb");
 
@@ -50,4 +51,44 @@ pub fn is_closed(mut socket: impl Read) -> bool {
         Ok(length) => length == 0,
         Err(error) => error.kind() == std::io::ErrorKind::ConnectionReset,
     }
+}
+
+/// Waits for something that the server does in its own time.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "waited a minute for {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// An expression that would take days, in little memory. `size` is an expression for 1,000.
+pub fn endless(size: &str) -> String {
+    (0..4).fold("0".to_owned(), |inner, _| {
+        format!("{{$reduce: {{input: {{$range: [0, {size}]}}, initialValue: 0, in: {{$add: ['$$value', {inner}]}}}}}}")
+    })
+}
+
+/// The `opid` of the running operation that has this comment.
+pub fn operation(client: &mut Client, comment: &str) -> Option<Value> {
+    let running = client.run("admin", &doc! { "currentOp": 1, "command.comment": comment }).unwrap();
+    Some(running.get("inprog").into_array()?.get(0).into_document()?.get("opid"))
+}
+
+/// Makes a command the first of a new session's transaction.
+pub fn starting_transaction(command: &Document) -> Document {
+    let session = doc! { "id": Binary::random_uuid() };
+    command
+        .with("lsid", session)
+        .with("txnNumber", 1_i64)
+        .with("autocommit", false)
+        .with("startTransaction", true)
+}
+
+/// Makes a command part of the transaction that `first` started.
+pub fn following(first: &Document, command: &Document) -> Document {
+    ["lsid", "txnNumber", "autocommit"]
+        .iter()
+        .fold(command.clone(), |command, name| command.with(name, first.get(name)))
 }
