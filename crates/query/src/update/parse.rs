@@ -5,10 +5,9 @@ use pulkdb_value::{Code, Document, Result, Value, bail, ensure, error};
 
 use super::array_filters::ArrayFilters;
 use super::modifier::{Modifier, Operand, ParseModifier, UPDATE_OPERATORS};
+use super::rename;
 use super::tree::{Fields, Step, Target};
-use super::{rename, storable};
 
-/// Longer paths could only make a document that is too deep to store.
 const MAX_PATH_PARTS: usize = 255;
 
 pub(super) struct Operators {
@@ -57,6 +56,11 @@ impl Operators {
 
     /// Also notes the `$` and the array filters that the path uses.
     fn check_path(&mut self, path: &str, unused: &mut [bool]) -> Result<()> {
+        ensure!(
+            path.split('.').count() <= MAX_PATH_PARTS,
+            10396001,
+            "Field paths cannot contain more than {MAX_PATH_PARTS} '.'"
+        );
         ensure!(!path.is_empty(), Code::EmptyFieldName, "An empty update path is not valid.");
         ensure!(
             path.split('.').all(|part| !part.is_empty()),
@@ -69,9 +73,6 @@ impl Operators {
             "Too many positional (i.e. '$') elements found in path '{path}'"
         );
         for (at, step) in path.split('.').map(Step::parse).enumerate() {
-            if at == MAX_PATH_PARTS {
-                return Err(storable::too_deep());
-            }
             let what = match step {
                 Step::Field(_) => continue,
                 Step::Positional => "positional (i.e. '$')",

@@ -19,7 +19,7 @@ pub(super) fn check_nesting(value: ValueRef, levels: Option<usize>) -> Result<()
     if levels.is_some_and(|levels| check_depth(value, levels)) { Ok(()) } else { Err(too_deep()) }
 }
 
-pub(super) fn too_deep() -> Error {
+fn too_deep() -> Error {
     error!(Code::Overflow, "Document exceeds maximum nesting depth of {MAX_STORED_DEPTH}")
 }
 
