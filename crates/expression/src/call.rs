@@ -9,6 +9,9 @@ use crate::operator::{Complaint, Operands, Operator, Prepared, Syntax, complain}
 use crate::parse::Parser;
 use crate::{Expression, Variable};
 
+/// A call that is written in fewer bytes has too few operands to need a check between them.
+const LARGE_CALL: usize = 256;
+
 #[derive(Clone)]
 pub(crate) struct Call {
     pub operator: &'static Operator,
@@ -18,6 +21,7 @@ pub(crate) struct Call {
     pub collation: Option<Collation>,
     /// The argument as written, for operators whose operands cannot be turned back into it.
     source: Value,
+    is_large: bool,
 }
 
 impl Call {
@@ -28,7 +32,15 @@ impl Call {
             Syntax::Custom(parse) => parse(parser, operator.name, argument)?,
         };
         let collation = parser.environment.collation.clone();
-        Ok(Self { operator, operands: expressions, variables, prepared, collation, source: argument.clone() })
+        Ok(Self {
+            operator,
+            operands: expressions,
+            variables,
+            prepared,
+            collation,
+            source: argument.clone(),
+            is_large: argument.size() > LARGE_CALL,
+        })
     }
 
     pub fn wrapping(operator: &'static Operator, operand: Expression) -> Self {
@@ -39,6 +51,7 @@ impl Call {
             prepared: None,
             collation: None,
             source: Value::Missing,
+            is_large: false,
         }
     }
 
@@ -50,6 +63,7 @@ impl Call {
             prepared: self.prepared.clone(),
             collation: self.collation.clone(),
             source: self.source.clone(),
+            is_large: self.is_large,
         }
     }
 
@@ -115,15 +129,22 @@ impl<'a> Args<'a> {
         self.call.prepared.as_deref()?.downcast_ref()
     }
 
+    #[inline]
+    fn check(&self) -> Result<()> {
+        if self.call.is_large { self.cx.check() } else { Ok(()) }
+    }
+
     /// The operand's value; missing if it was not given.
     #[inline]
     pub fn get(&self, index: usize) -> Result<Value> {
+        self.check()?;
         self.call.operands.get(index).map_or(Ok(Value::Missing), |operand| self.scope.evaluate(operand))
     }
 
     /// Like [`Args::get`], but a constant, field or variable is only borrowed. The operand must exist.
     #[inline]
     pub fn borrow<'s>(&'s self, index: usize, slot: &'s mut Value) -> Result<ValueRef<'s>> {
+        self.check()?;
         self.scope.borrow(&self.call.operands[index], slot)
     }
 
@@ -134,7 +155,7 @@ impl<'a> Args<'a> {
 
     /// Every operand in turn.
     pub fn values(&self) -> impl Iterator<Item = Result<Value>> {
-        self.call.operands.iter().map(|operand| self.scope.evaluate(operand))
+        self.call.operands.iter().map(|operand| self.check().and_then(|()| self.scope.evaluate(operand)))
     }
 
     /// The variables that the operator declared.

@@ -87,6 +87,7 @@ impl<'a> Scope<'a> {
     fn array(&self, items: &[Expression]) -> Result<Value> {
         let mut array = ArrayBuilder::new();
         for item in items {
+            self.cx.check()?;
             limits::push("$array", &mut array, self.borrow(item, &mut Value::Missing)?)?;
         }
         Ok(array.finish().into())
@@ -95,6 +96,7 @@ impl<'a> Scope<'a> {
     fn object(&self, fields: &[(Box<str>, Expression)]) -> Result<Value> {
         let mut object = DocumentBuilder::new();
         for (name, field) in fields {
+            self.cx.check()?;
             let mut slot = Value::Missing;
             let value = self.borrow(field, &mut slot)?;
             limits::check_nesting("$object", object.size(), value)?;

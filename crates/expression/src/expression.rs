@@ -57,10 +57,13 @@ impl Expression {
     /// [`Expression::check_folding`] and [`Environment::folding_error`] have it, and so does evaluation.
     pub fn parse(source: &Value, environment: &Environment) -> Result<Self> {
         let parsed = Parser { environment: environment.clone() }.parse(source)?;
-        Ok(Folder::default().fold(&parsed).unwrap_or_else(|error| {
-            environment.note_folding_error(&error);
-            Node::Failed(error, source.clone()).into()
-        }))
+        match Folder::default().fold(&parsed) {
+            Err(error) if !error.is_interruption() => {
+                environment.note_folding_error(&error);
+                Ok(Node::Failed(error, source.clone()).into())
+            }
+            folded => folded,
+        }
     }
 
     pub fn constant(value: impl Into<Value>) -> Self {

@@ -40,6 +40,7 @@ pub(crate) struct Folder<'a> {
 
 impl Folder<'_> {
     pub fn fold(&self, expression: &Expression) -> Result<Expression> {
+        Context::check_current()?;
         let node = match expression.node() {
             Node::Call(call) => return self.fold_call(call),
             Node::Array(items) => Node::Array(self.fold_each(items)?),
@@ -80,7 +81,7 @@ impl Folder<'_> {
 
     pub fn fold_as(&self, call: &Call, folding: Folding) -> Result<Expression> {
         let operands = match self.fold_each(&call.operands) {
-            Err(_) if matches!(folding, Folding::Opaque) => {
+            Err(error) if matches!(folding, Folding::Opaque) && !error.is_interruption() => {
                 Folder { verbatim: true, ..*self }.fold_each(&call.operands)?
             }
             folded => folded?,
@@ -125,5 +126,6 @@ fn evaluate_if_constant(expression: Expression) -> Result<Expression> {
 }
 
 fn evaluate(expression: Expression) -> Result<Expression> {
-    Scope::new(&Row::default(), &Context::default()).evaluate(&expression).map(Expression::constant)
+    Context::with_current(|cx| Scope::new(&Row::default(), cx).evaluate(&expression))
+        .map(Expression::constant)
 }

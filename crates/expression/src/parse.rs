@@ -1,7 +1,9 @@
 //! From BSON to an expression tree, before any folding.
 
 use foldhash::HashSet;
-use pulkdb_value::{Array, Code, Document, Error, MAX_DEPTH, Path, Result, Value, bail, ensure, error};
+use pulkdb_value::{
+    Array, Code, Context, Document, Error, MAX_DEPTH, Path, Result, Value, bail, ensure, error,
+};
 
 use crate::call::Call;
 use crate::environment::{Meaning, check_name};
@@ -14,6 +16,7 @@ pub(crate) struct Parser {
 
 impl Parser {
     pub fn parse(&self, source: &Value) -> Result<Expression> {
+        Context::check_current()?;
         match source {
             Value::String(text) if text.starts_with('$') => self.parse_reference(&text[1..]),
             Value::Array(items) => Ok(Node::Array(self.parse_each(items)?).into()),

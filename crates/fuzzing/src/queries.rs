@@ -10,7 +10,6 @@ struct Query {
     input: Document,
     environment: Environment,
     filter: Filter,
-    cx: Context,
 }
 
 impl Query {
@@ -20,10 +19,14 @@ impl Query {
             input.get("collation").into_document().and_then(|spec| Collation::parse(&spec).ok()?);
         let environment = Environment::default().with_collation(collation);
         let filter = Filter::parse(&part(&input, "filter"), &environment, Features::ALL).ok()?;
-        let mut cx = Context::default();
-        cx.set_deadline(Some(cx.started() + PATIENCE));
-        Some(Self { input, environment, filter, cx })
+        Some(Self { input, environment, filter })
     }
+}
+
+fn limited() -> Context {
+    let mut cx = Context::default();
+    cx.set_deadline(Some(cx.started() + PATIENCE));
+    cx
 }
 
 fn part(input: &Document, name: &str) -> Document {
@@ -32,7 +35,9 @@ fn part(input: &Document, name: &str) -> Document {
 
 /// `{filter, projection, collation, documents}`. The filter also serves as a validator.
 pub fn filter(bytes: &[u8]) -> bool {
-    let Some(Query { input, environment, filter, cx }) = Query::parse(bytes) else { return false };
+    let cx = limited();
+    let _current = cx.enter();
+    let Some(Query { input, environment, filter }) = Query::parse(bytes) else { return false };
     assert_valid(&filter.to_document());
     filter.dependencies(&mut Dependencies::default());
     let validator = Validator::parse(&part(&input, "filter"), &environment);
@@ -50,7 +55,9 @@ pub fn filter(bytes: &[u8]) -> bool {
 
 /// `{update, filter, arrayFilters, collation, documents}`.
 pub fn update(bytes: &[u8]) -> bool {
-    let Some(Query { input, environment, filter, cx }) = Query::parse(bytes) else { return false };
+    let cx = limited();
+    let _current = cx.enter();
+    let Some(Query { input, environment, filter }) = Query::parse(bytes) else { return false };
     let array_filters = documents(&input, "arrayFilters");
     let Ok(update) = Update::parse(&part(&input, "update"), &array_filters, &environment) else {
         return false;

@@ -54,7 +54,10 @@ pub fn share_out<P: Send, T: Send>(
     cx.blocking(|| {
         thread::scope(|scope| {
             let start = |part| {
-                thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, move || work(part, count))
+                thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, move || {
+                    let _current = cx.enter();
+                    work(part, count)
+                })
             };
             let threads: Vec<_> = parts.map(start).collect();
             let mut answers = vec![work(first, count)];

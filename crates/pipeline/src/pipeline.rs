@@ -59,7 +59,7 @@ impl ParseContext {
     }
 
     /// Whether the pipeline stands inside a stage such as `$lookup`.
-    pub fn is_nested(&self) -> bool {
+    fn is_nested(&self) -> bool {
         self.nesting > 0
     }
 

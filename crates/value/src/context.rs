@@ -1,6 +1,7 @@
 //! What lets an operation be stopped, and lets it get out of the way of others.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -9,10 +10,29 @@ use crate::{Code, Result, bail, ensure};
 
 /// How long an operation may hold an event-loop thread.
 const INLINE_TIME: Duration = Duration::from_millis(1);
-const CALLS_PER_CHECK: u32 = 64;
+/// A prime, so that no loop that calls `check` on two contexts in turn always checks the same one.
+const CALLS_PER_CHECK: u32 = 61;
 
 thread_local! {
-    static CALLS: Cell<u32> = const { Cell::new(0) };
+    static CALLS_LEFT: Cell<u32> = const { Cell::new(CALLS_PER_CHECK) };
+    static CURRENT: RefCell<Option<Context>> = const { RefCell::new(None) };
+}
+
+#[inline]
+fn is_due() -> bool {
+    let left = CALLS_LEFT.get() - 1;
+    CALLS_LEFT.set(if left == 0 { CALLS_PER_CHECK } else { left });
+    left == 0
+}
+
+/// Gives its thread back the context that it had before [`Context::enter`].
+#[must_use]
+pub struct Entered(Option<Context>, PhantomData<*const ()>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        CURRENT.set(self.0.take());
+    }
 }
 
 /// Stops an operation from another thread, with the code that it then fails with.
@@ -74,9 +94,28 @@ impl Context {
     /// Call once per turn of any loop that input can make long. Most calls only count.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        let calls = CALLS.get().wrapping_add(1);
-        CALLS.set(calls);
-        if calls.is_multiple_of(CALLS_PER_CHECK) { self.check_now() } else { Ok(()) }
+        if is_due() { self.check_now() } else { Ok(()) }
+    }
+
+    /// Makes this the context of the thread for as long as the guard lives. A later change of its deadline is
+    /// not seen.
+    pub fn enter(&self) -> Entered {
+        let copy = Self { kill: self.kill.clone(), left: self.left.load(Relaxed).into(), ..*self };
+        Entered(CURRENT.replace(Some(copy)), PhantomData)
+    }
+
+    /// The context of the thread, for what has none at hand: parsers, and callbacks from C.
+    pub fn with_current<T>(work: impl FnOnce(&Self) -> T) -> T {
+        CURRENT.with_borrow(|current| match current {
+            Some(current) => work(current),
+            None => work(&Self::default()),
+        })
+    }
+
+    /// [`Context::check`] on the context of the thread.
+    #[inline]
+    pub fn check_current() -> Result<()> {
+        if is_due() { Self::with_current(Self::check_now) } else { Ok(()) }
     }
 
     /// [`Context::check`] for loops with slow turns.

@@ -58,6 +58,11 @@ impl Error {
         self.0.code
     }
 
+    /// Whether the operation was killed or ran out of time, which says nothing about its input.
+    pub fn is_interruption(&self) -> bool {
+        matches!(self.code(), Code::Interrupted | Code::InterruptedAtShutdown | Code::MaxTimeMSExpired)
+    }
+
     pub fn message(&self) -> &str {
         &self.0.message
     }

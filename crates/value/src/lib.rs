@@ -23,6 +23,7 @@ mod namespace;
 pub mod number;
 mod path;
 mod pattern;
+mod pcre;
 mod row;
 mod scalars;
 mod text;

@@ -1,17 +1,14 @@
 //! Compiled regular expressions (PCRE2).
 
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use memchr::memmem::Finder;
-use pcre2::bytes::{Regex as Pcre, RegexBuilder};
+use pcre2_sys::{PCRE2_CASELESS, PCRE2_DOTALL, PCRE2_EXTENDED, PCRE2_MULTILINE};
 
+use crate::pcre::{Groups, Pcre};
 use crate::{Regex, Result, bail, ensure, error};
 
-const JIT_STACK_EXHAUSTED: i32 = -46;
-const INVALID_UTF8: std::ops::RangeInclusive<i32> = -23..=-3;
 const MAX_PATTERN_SIZE: usize = 32_764;
-const LONG_TEXT: usize = 4096;
 const METACHARACTERS: &[char] = &['\\', '^', '$', '.', '[', '|', '(', ')', '?', '*', '+', '{'];
 
 /// A compiled pattern. Cloning is cheap.
@@ -21,9 +18,8 @@ pub struct Pattern(Arc<Compiled>);
 struct Compiled {
     source: Regex,
     shortcut: Shortcut,
-    options: RegexBuilder,
-    jit: OnceLock<Pcre>,
-    resuming: OnceLock<Option<Pcre>>,
+    options: u32,
+    pcre: OnceLock<Pcre>,
 }
 
 /// Patterns that are plain text need no regex engine to say whether they match.
@@ -42,15 +38,14 @@ impl Pattern {
             51091,
             "Regular expression is invalid: pattern string is longer than the limit set by the application"
         );
-        let mut options = RegexBuilder::new();
-        options.utf(true);
+        let mut options = 0;
         for flag in flags.chars() {
-            match flag {
-                'i' => options.caseless(true),
-                'm' => options.multi_line(true),
-                's' => options.dotall(true),
-                'x' => options.extended(true),
-                'u' => &mut options,
+            options |= match flag {
+                'i' => PCRE2_CASELESS,
+                'm' => PCRE2_MULTILINE,
+                's' => PCRE2_DOTALL,
+                'x' => PCRE2_EXTENDED,
+                'u' => 0,
                 _ => bail!(51108, "invalid flag in regex options: {flag}"),
             };
         }
@@ -62,15 +57,9 @@ impl Pattern {
             }
             _ => Shortcut::None,
         };
-        let compiled = Self(Arc::new(Compiled {
-            source,
-            shortcut,
-            options,
-            jit: OnceLock::new(),
-            resuming: OnceLock::new(),
-        }));
+        let compiled = Self(Arc::new(Compiled { source, shortcut, options, pcre: OnceLock::new() }));
         if matches!(compiled.0.shortcut, Shortcut::None) {
-            compiled.jit()?;
+            compiled.pcre()?;
         }
         Ok(compiled)
     }
@@ -79,32 +68,19 @@ impl Pattern {
         &self.0.source
     }
 
+    /// Text that is not UTF-8 matches only plain text. Runaway backtracking is an error.
     #[inline]
     pub fn is_match(&self, text: &[u8]) -> Result<bool> {
         match &self.0.shortcut {
             Shortcut::StartsWith(prefix) => Ok(text.starts_with(prefix.as_bytes())),
             Shortcut::Contains(finder) => Ok(finder.find(text).is_some()),
-            Shortcut::None => self.run(|regex| regex.is_match(text)),
+            Shortcut::None => str::from_utf8(text).map_or(Ok(false), |text| self.pcre()?.is_match(text)),
         }
     }
 
     /// The first match at or after `start`: the whole match's byte range, then each group's.
-    pub fn captures(&self, text: &[u8], start: usize) -> Result<Option<Vec<Option<Range<usize>>>>> {
-        let search = |regex: &Pcre| {
-            let mut groups = regex.capture_locations();
-            let found = regex.captures_read_at(&mut groups, text, start)?;
-            Ok(found.map(|_| (0..groups.len()).map(|at| groups.get(at).map(|(from, to)| from..to)).collect()))
-        };
-        let resuming = if start > 0 && text.len() > LONG_TEXT { self.resuming() } else { None };
-        resuming.and_then(|regex| search(regex).ok()).map_or_else(|| self.run(search), Ok)
-    }
-
-    /// PCRE2 checks the rest of the text for UTF-8 on each search, which makes finding every match
-    /// quadratic. The binding skips the check only in Unicode mode, whose classes `(?a)` keeps ASCII.
-    fn resuming(&self) -> Option<&Pcre> {
-        let ascii_classes = || format!("(?a){}", self.source().pattern());
-        let compile = || self.0.options.clone().ucp(true).jit_if_available(true).build(&ascii_classes()).ok();
-        self.0.resuming.get_or_init(compile).as_ref()
+    pub fn captures(&self, text: &str, start: usize) -> Result<Option<Groups>> {
+        self.pcre()?.captures(text, start)
     }
 
     /// The text that every match starts with, and whether starting with it is enough to match.
@@ -137,35 +113,13 @@ impl Pattern {
         (prefix, true)
     }
 
-    fn compile(&self, jit: bool) -> Result<Pcre> {
-        self.0.options.clone().jit_if_available(jit).build(self.source().pattern()).map_err(|fault| {
-            let message = fault.to_string();
-            error!(
-                51091,
-                "Regular expression is invalid: {}",
-                message.splitn(3, ": ").last().unwrap_or_default()
-            )
-        })
-    }
-
-    fn jit(&self) -> Result<&Pcre> {
-        match self.0.jit.get() {
-            Some(regex) => Ok(regex),
-            None => self.compile(true).map(|regex| self.0.jit.get_or_init(|| regex)),
-        }
-    }
-
-    /// Text that is not UTF-8 matches nothing; runaway backtracking is an error.
-    fn run<T: Default>(&self, search: impl Fn(&Pcre) -> Result<T, pcre2::Error>) -> Result<T> {
-        let outcome = match search(self.jit()?) {
-            Err(fault) if fault.code() == JIT_STACK_EXHAUSTED => search(&self.compile(false)?),
-            outcome => outcome,
-        };
-        match outcome {
-            Err(fault) if INVALID_UTF8.contains(&fault.code()) => Ok(T::default()),
-            other => other.map_err(|fault| {
-                error!(51156, "Error occurred while executing the regular expression: {fault}")
-            }),
+    #[inline]
+    fn pcre(&self) -> Result<&Pcre> {
+        match self.0.pcre.get() {
+            Some(pcre) => Ok(pcre),
+            None => Pcre::new(self.source().pattern(), self.0.options)
+                .map(|pcre| self.0.pcre.get_or_init(|| pcre))
+                .map_err(|fault| error!(51091, "Regular expression is invalid: {fault}")),
         }
     }
 }

@@ -281,8 +281,12 @@ fn zip(args: &Args) -> Result<Value> {
             args.array(index, (34468, "$zip found a non-array expression in input: {value}"))?
         ));
     }
-    let lengths = arrays.iter().map(Array::len);
-    let (shortest, greatest) = (lengths.clone().min().unwrap_or(0), lengths.max().unwrap_or(0));
+    let (mut shortest, mut greatest) = (usize::MAX, 0);
+    for length in arrays.iter().map(Array::len) {
+        args.cx.check()?;
+        (shortest, greatest) = (shortest.min(length), greatest.max(length));
+    }
+    let shortest = shortest.min(greatest);
     let length = if longest { greatest } else { shortest };
     let mut columns = Vec::with_capacity(inputs);
     for (index, array) in (inputs..).zip(&arrays) {

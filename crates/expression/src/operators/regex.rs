@@ -75,12 +75,15 @@ fn reason(error: &Error) -> &str {
     error.message().rsplit_once(": ").map_or(error.message(), |(_, reason)| reason)
 }
 
-fn search_failed(args: &Args, error: &Error) -> Error {
+fn search_failed(args: &Args, error: Error) -> Error {
+    if error.is_interruption() {
+        return error;
+    }
     error!(
         51156,
         "Error occurred while executing the regular expression in {}. Result code: {}",
         args.name(),
-        reason(error)
+        reason(&error)
     )
 }
 
@@ -171,17 +174,17 @@ impl Found {
     }
 }
 
-/// Every match in turn. After an empty one the search moves on by a character.
+/// Every match in turn. After an empty one the search moves on by a character. Input that is not UTF-8 has none.
 pub(super) fn matches<'a>(
     args: &'a Args,
     pattern: &'a Pattern,
     input: &'a [u8],
 ) -> impl Iterator<Item = Result<Found>> {
-    let mut from = Some(0);
+    let (text, mut from) = (str::from_utf8(input).ok(), Some(0));
     let mut next = move || {
-        let Some(start) = from.take() else { return Ok(None) };
+        let Some((text, start)) = text.zip(from.take()) else { return Ok(None) };
         args.cx.check()?;
-        let found = pattern.captures(input, start).map_err(|error| search_failed(args, &error))?.map(Found);
+        let found = pattern.captures(text, start).map_err(|error| search_failed(args, error))?.map(Found);
         from = found.as_ref().map(Found::range).and_then(|range| match range.is_empty() {
             true => (range.end < input.len())
                 .then(|| range.end + 1 + code_point_offset(&input[range.end + 1..], 0)),
@@ -194,7 +197,7 @@ pub(super) fn matches<'a>(
 
 fn regex_match(args: &Args) -> Result<Value> {
     let matched = with_operands(args, |pattern, input| {
-        pattern.is_match(input).map_err(|error| search_failed(args, &error))
+        pattern.is_match(input).map_err(|error| search_failed(args, error))
     })?;
     Ok(matched.unwrap_or(false).into())
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use pulkdb_engine::{ClientCursor, CursorInfo, Txn, storage_error};
+use pulkdb_engine::{ClientCursor, CursorInfo, Cursors, Txn, storage_error};
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_storage::Position;
 use pulkdb_value::arguments::{Field, FromArgument, wrong_type};
@@ -69,6 +69,17 @@ impl FromArgument for CursorId {
     }
 }
 
+/// Closes a cursor whose `getMore` panics. It would otherwise count as in use, and never expire.
+struct Pin<'a>(&'a Cursors, i64);
+
+impl Drop for Pin<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.remove(self.1);
+        }
+    }
+}
+
 fn get_more(op: &mut Operation) -> Result<Document> {
     arguments! { struct GetMore { get_more: CursorId, collection: Str, batch_size: Option<u64>, _term: Option<i64> } }
     let GetMore { get_more: CursorId(id), collection, batch_size, .. } = op.arguments()?;
@@ -76,8 +87,10 @@ fn get_more(op: &mut Operation) -> Result<Document> {
     let namespace = Namespace::checked(op.database, &collection)?;
     let cursors = &op.server.engine.cursors;
     let mut cursor = cursors.take(id, |info| check_owner(op, id, &namespace, info))?;
+    let _pin = Pin(cursors, id);
     let time_left = cursor.info.time_left.filter(|_| !cursor.info.awaits_data);
     op.cx.set_deadline(time_left.map(|left| op.cx.started() + left));
+    let _current = op.cx.enter();
     op.access.snapshot.clone_from(&cursor.info.snapshot);
     op.reads_change_stream = cursor.info.bookmark.is_some();
     let size = batch_size.filter(|size| *size > 0).unwrap_or(u64::MAX);

@@ -92,9 +92,9 @@ fn parse_each<T: Arguments>(statements: &[Document], parent: &str) -> Result<Vec
 
 /// Whether an error ends the whole command, rather than being one statement's.
 pub fn is_fatal(op: &Operation, fault: &Error) -> bool {
-    let interrupts =
-        [Code::InterruptedAtShutdown, Code::Interrupted, Code::MaxTimeMSExpired, Code::HostUnreachable];
-    interrupts.contains(&fault.code()) || op.generic.in_transaction && fault.code() == Code::WriteConflict
+    fault.is_interruption()
+        || fault.code() == Code::HostUnreachable
+        || op.generic.in_transaction && fault.code() == Code::WriteConflict
 }
 
 fn write_errors(op: &Operation, errors: &[(usize, Error)]) -> Result<Option<Array>> {

@@ -224,6 +224,7 @@ fn execute(op: &mut Operation) -> Result<Document> {
         op.command.writes && op.body.get_ref("bypassDocumentValidation").is_truthy();
     op.cx.clock_offset = op.server.engine.clock_offset();
     fail_points::before_command(op)?;
+    let _current = op.cx.enter();
     sessions::transaction::run(op, session)
 }
 

@@ -134,7 +134,7 @@ fn where_clause(parser: Parser, operand: &Value) -> Result<Option<Node>> {
     };
     ensure!(!parser.environment.no_scripting, 6108304, "no globalScriptEngine in $where parsing");
     let sandbox = parser.environment.javascript()?;
-    sandbox.compile(&source, &Context::default())?;
+    Context::with_current(|cx| sandbox.compile(&source, cx))?;
     Ok(Some(Node::Where(source, sandbox)))
 }
 

@@ -64,6 +64,7 @@ impl Writer<'_> {
     fn field(self, name: &str, rule: &Rule, input: ValueRef, out: &mut DocumentBuilder) -> Result<()> {
         match (rule, input) {
             (Rule::Compute(expression), _) => {
+                self.cx.check()?;
                 let mut slot = Value::Missing;
                 let value = expression.evaluate_ref(self.row, self.cx, &mut slot)?;
                 check_nesting("$project", out.size(), value)?;

@@ -74,7 +74,7 @@ pub(super) struct Cell {
 }
 
 impl Cell {
-    pub fn face(face: u8) -> Self {
+    fn face(face: u8) -> Self {
         let id = CellId((u64::from(face) * 2 + 1) << (2 * LEAF_LEVEL));
         Self { id, level: 0, face, curve: if face == PLANE { 4 } else { face & 1 }, corner: [0, 0] }
     }

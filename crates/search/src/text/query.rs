@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pulkdb_value::{Array, Document, DocumentRef, Result, doc};
+use pulkdb_value::{Array, Context, Document, DocumentRef, Result, doc};
 
 use super::fields::TextFields;
 use super::language::Language;
@@ -78,6 +78,7 @@ impl TextQuery {
     pub fn matches(&self, fields: &TextFields, document: DocumentRef) -> Result<bool> {
         let (mut has_term, mut excluded) = (!self.is_sensitive(), false);
         let mut lacking = self.wanted.phrases.iter().collect::<Vec<_>>();
+        let mut interruption = None;
         fields.for_each_string(document, &mut |text, language, _| {
             if self.reads_terms() {
                 language.for_each_stem(text, self.sensitivity, true, |term| {
@@ -87,12 +88,15 @@ impl TextQuery {
             }
             if !(lacking.is_empty() && self.negated.phrases.is_empty()) {
                 let text = language.fold(text, self.sensitivity);
-                let occurs = |phrase: &String| text.contains(&language.fold(phrase, self.sensitivity));
+                let mut occurs = |phrase: &String| {
+                    interruption = interruption.take().or_else(|| Context::check_current().err());
+                    interruption.is_none() && text.contains(&language.fold(phrase, self.sensitivity))
+                };
                 lacking.retain(|phrase| !occurs(phrase));
                 excluded = excluded || self.negated.phrases.iter().any(occurs);
             }
         })?;
-        Ok(has_term && !excluded && lacking.is_empty())
+        interruption.map_or(Ok(has_term && !excluded && lacking.is_empty()), Err)
     }
 
     /// The `parsedTextQuery` of `explain`.
