@@ -73,11 +73,6 @@ impl Txn {
         &self.examined
     }
 
-    /// Whether this is a client's multi-statement transaction.
-    pub fn is_multi_statement(&self) -> bool {
-        self.owner.is_some()
-    }
-
     /// The last commit that this view includes.
     pub fn position(&self) -> Position {
         self.store.position()

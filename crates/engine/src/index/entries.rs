@@ -1,10 +1,13 @@
 //! Index entries gathered in one buffer, for a write or for a whole index build.
 
-use pulkdb_value::{Context, Document, Result, key};
+use pulkdb_value::{Code, Context, Document, Result, ensure, key};
 use smallvec::SmallVec;
 
 use super::{ArrayDepths, Index, Kind, geo};
 use crate::records::record_key;
+
+/// For one document in one index. Each element of an array repeats the other fields, so it can far exceed the document.
+const MAX_BYTES: usize = 256 << 20;
 
 type Arrays = SmallVec<[ArrayDepths; 4]>;
 
@@ -69,9 +72,12 @@ impl Entries {
         {
             return Ok(());
         }
-        let first = self.spans.len();
+        let (first, limit) = (self.spans.len(), self.bytes.len() + MAX_BYTES);
         let mut arrays = Arrays::from_elem(ArrayDepths::default(), index.fields.len());
         index.visit_keys(document, &mut arrays, &mut |values, point| {
+            if self.bytes.len() > limit {
+                return;
+            }
             let fields = |out: &mut Vec<u8>| index.encode_fields(values, out);
             if let Some(point) = point {
                 return self.push(slot, index, record, fields, geo::encode_point(point));
@@ -81,6 +87,13 @@ impl Entries {
             let types = values.iter().filter(|_| typed).map(|value| value.kind() as u8);
             self.push(slot, index, record, fields, types);
         })?;
+        ensure!(
+            self.bytes.len() <= limit,
+            Code::ExceededMemoryLimit,
+            "the keys of one document in index {} would take over {} MB",
+            index.name,
+            MAX_BYTES >> 20
+        );
         if self.spans.len() > first + 1 {
             let mut added = self.spans.split_off(first);
             added.sort_by_key(|span| span.entry(&self.bytes).key);

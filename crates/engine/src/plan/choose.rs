@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pulkdb_query::Node;
 use pulkdb_storage::Direction;
-use pulkdb_value::{Code, Result, bail, ensure};
+use pulkdb_value::{Code, Context, Result, bail, ensure};
 
 use super::{AccessPath, IndexPlan, Query};
 use crate::index::Kind;
@@ -107,6 +107,7 @@ impl Chooser<'_> {
     fn union(&self, branches: &[Node], outer: &[&Node], depth: usize) -> Result<Option<AccessPath>> {
         let mut scans = Vec::new();
         for branch in branches {
+            Context::check_current()?;
             let conjuncts: Vec<_> = branch.conjuncts().iter().chain(outer.iter().copied()).collect();
             match self.rank(&conjuncts, depth + 1)?.into_iter().next() {
                 Some(path) => scans.extend_from_slice(path.scans()),

@@ -6,6 +6,7 @@ use pulkdb_query::{Node, Predicate};
 use pulkdb_search::geo::GeoQuery;
 use pulkdb_storage::Direction;
 use pulkdb_value::Path;
+use smallvec::SmallVec;
 
 use super::Query;
 use super::bounds::{FieldBounds, Leaf};
@@ -63,19 +64,19 @@ impl IndexPlan {
             let mut found: Vec<_> = leaves.drain(..).zip(origins.drain(..)).collect();
             // Of conditions that cannot be combined the first wins, so the narrowest go first.
             found.sort_by_key(|(leaf, _)| !leaf.bounds.intervals.are_points());
-            let mut wanted: Option<Intervals> = None;
+            let mut wanted = SmallVec::<[Intervals; 2]>::new();
             for (leaf, origin) in found {
                 present |= leaf.bounds.present && (!is_geo || matches!(field.role, Role::Cell(_)));
                 if used.iter().all(|&other| share_entry((field, leaf.element), other)) {
-                    used.push((field, leaf.element));
+                    if !used.last().is_some_and(|last| std::ptr::eq(last.0, field) && last.1 == leaf.element)
+                    {
+                        used.push((field, leaf.element));
+                    }
                     settled[origin] |= leaf.bounds.exact;
-                    wanted = Some(match wanted {
-                        Some(wanted) => wanted.intersect(&leaf.bounds.intervals),
-                        None => leaf.bounds.intervals,
-                    });
+                    wanted.push(leaf.bounds.intervals);
                 }
             }
-            bounds.push(wanted);
+            bounds.push(Intervals::intersect_all(&mut wanted));
         }
         let mut regions = Vec::new();
         if let Some(field) = index.located_field().map(|at| &index.fields[at]) {

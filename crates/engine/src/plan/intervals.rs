@@ -152,6 +152,15 @@ impl Intervals {
         Self(shared)
     }
 
+    /// Empties `sets`. It goes by halves, since each of many `$ne`s adds an interval to all that the next must walk.
+    pub fn intersect_all(sets: &mut [Self]) -> Option<Self> {
+        if sets.len() < 2 {
+            return sets.first_mut().map(std::mem::take);
+        }
+        let (first, second) = sets.split_at_mut(sets.len() / 2);
+        Some(Self::intersect_all(first)?.intersect(&Self::intersect_all(second)?))
+    }
+
     pub fn complement(self) -> Self {
         let mut low = Cut::before(Value::MinKey, None);
         let mut gaps = Vec::with_capacity(self.0.len() + 1);

@@ -1,5 +1,6 @@
 //! Reading a collection through an ordered index: a batch of entries, then their documents together.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
@@ -30,7 +31,7 @@ pub(super) struct IndexScan {
     checks: Vec<Option<Intervals>>,
     regions: Vec<Arc<GeoQuery>>,
     /// What the bounds leave unchecked.
-    filter: Option<Filter>,
+    filter: Option<Arc<Filter>>,
     filters_entries: bool,
     fetches: bool,
     /// The fields to rebuild from an entry, for the filter or in place of the document.
@@ -56,6 +57,27 @@ struct Hit {
 
 impl IndexScan {
     pub fn new(target: Target, plan: IndexPlan, query: &Query, fields: Option<&[Path]>) -> Self {
+        Self::sharing(&OnceCell::new(), target, plan, query, fields)
+    }
+
+    /// The scans of an `$or` share one copy of the filter, which grows with their number.
+    pub fn several(
+        target: &Target,
+        plans: impl Iterator<Item = IndexPlan>,
+        query: &Query,
+        fields: Option<&[Path]>,
+    ) -> impl Iterator<Item = Self> {
+        let filter = OnceCell::new();
+        plans.map(move |plan| Self::sharing(&filter, target.clone(), plan, query, fields))
+    }
+
+    fn sharing(
+        filter: &OnceCell<Arc<Filter>>,
+        target: Target,
+        plan: IndexPlan,
+        query: &Query,
+        fields: Option<&[Path]>,
+    ) -> Self {
         let mut spans = plan.spans();
         if plan.direction == Direction::Backward {
             spans.reverse();
@@ -72,7 +94,7 @@ impl IndexScan {
             spans: spans.into(),
             checks,
             regions: plan.regions,
-            filter: (!plan.exact).then(|| query.filter.clone()),
+            filter: (!plan.exact).then(|| filter.get_or_init(|| Arc::new(query.filter.clone())).clone()),
             filters_entries,
             fetches,
             rebuilt,

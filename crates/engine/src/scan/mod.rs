@@ -38,7 +38,7 @@ impl Plan<'_> {
             AccessPath::Text(plan) => text::open(target, *plan, query),
             AccessPath::Near(plan) => Box::new(near::NearScan::new(target, *plan, query)),
             AccessPath::Union { scans, merged } => {
-                let scans = scans.into_iter().map(|scan| IndexScan::new(target.clone(), scan, query, None));
+                let scans = IndexScan::several(&target, scans.into_iter(), query, None);
                 match &query.sort {
                     Some(sort) if merged => {
                         Box::new(Merge::new(scans, sort.clone(), query.collation.cloned()))

@@ -26,9 +26,12 @@ pub(super) fn open(target: Target, mut plan: TextPlan, query: &Query) -> Box<dyn
     } else {
         let decided = plan.text.is_decided_by_index();
         let fields = query.fields.as_deref().filter(|_| decided);
-        let scans =
-            plan.term_scans().map(|scan| IndexScan::new(target.clone(), scan, &within(&plan.filter), fields));
-        let found = Box::new(Concatenation::new(scans));
+        let found = Box::new(Concatenation::new(IndexScan::several(
+            &target,
+            plan.term_scans(),
+            &within(&plan.filter),
+            fields,
+        )));
         match decided {
             true => found,
             false => cursors::map(found, move |row, _| {
@@ -38,7 +41,7 @@ pub(super) fn open(target: Target, mut plan: TextPlan, query: &Query) -> Box<dyn
     };
     let Some((filter, scans)) = otherwise else { return found };
     let query = Query { collation: query.collation, ..Query::new(&filter) };
-    let others = scans.into_iter().map(|scan| IndexScan::new(target.clone(), scan, &query, None));
+    let others = IndexScan::several(&target, scans.into_iter(), &query, None);
     Box::new(Concatenation::new(others).after(found))
 }
 
