@@ -203,3 +203,32 @@ impl Cursors {
         self.0.lock().len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_past_the_limit_is_refused_until_another_closes() {
+        let info = CursorInfo {
+            namespace: Namespace::new("db", "c"),
+            session: None,
+            owner: None,
+            transaction: None,
+            snapshot: None,
+            bookmark: None,
+            never_expires: true,
+            awaits_data: false,
+            tailable: false,
+            time_left: None,
+        };
+        let cursors = Cursors::default();
+        let open = || {
+            cursors.register(ClientCursor::new(pulkdb_pipeline::cursors::produce(|_| Ok(None)), info.clone()))
+        };
+        let ids = Vec::from_iter((0..100_000).map(|_| open().unwrap()));
+        assert_eq!(open().unwrap_err().code(), Code::ExceededMemoryLimit);
+        cursors.remove(ids[0]);
+        open().unwrap();
+    }
+}

@@ -5,8 +5,10 @@ use pulkdb_value::{Document, DocumentBuilder, DocumentRef, Value, ValueRef};
 /// Roughly how many bytes of a command are shown.
 const SHOWN_SIZE: usize = 4096;
 
+/// The comment has room of its own, since it is how a client finds its operation.
 pub fn redacted(body: &Document) -> Document {
     fields(body.as_ref(), &mut { SHOWN_SIZE })
+        .with("comment", shortened(body.get_ref("comment"), &mut { SHOWN_SIZE }))
 }
 
 /// Covers what authentication sends, and what applications call their own secrets.

@@ -23,7 +23,7 @@ pub async fn watch(state: Arc<State>) {
 /// A write goes on, since a client may send one and leave.
 fn only_reads(body: &Document) -> bool {
     match body.names().next() {
-        Some("find" | "count" | "distinct" | "explain") => true,
+        Some("find" | "count" | "distinct" | "explain" | "getMore" | "validate" | "dbHash") => true,
         Some("aggregate") => {
             let last =
                 body.get_ref("pipeline").as_array().and_then(|stages| stages.iter().last()?.as_document());

@@ -106,3 +106,25 @@ async fn progress(transfer: impl Future<Output = io::Result<usize>>) -> io::Resu
         _ => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pulkdb_value::doc;
+    use pulkdb_wire::Envelope;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_may_idle_between_messages_but_not_stall_within_one() {
+        let (mut client, socket) = tokio::io::duplex(64);
+        let mut stream = Stream::new(socket);
+        let day = Duration::from_hours(24);
+        assert!(tokio::time::timeout(day, stream.read(|| 1000)).await.is_err());
+
+        client.write_all(&100_i32.to_le_bytes()).await.unwrap();
+        let read = tokio::time::timeout(day, stream.read(|| 1000)).await.unwrap();
+        let unread = Envelope::default().frame(&doc! { "text": "x".repeat(100) }, &doc! {});
+        let written = tokio::time::timeout(day, stream.write(&unread)).await.unwrap();
+        assert_eq!([read.unwrap_err().kind(), written.unwrap_err().kind()], [ErrorKind::TimedOut; 2]);
+    }
+}

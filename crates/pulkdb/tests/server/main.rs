@@ -1,13 +1,17 @@
 //! Tests of the running server.
 
 mod accounts;
+mod bad_input;
 mod collections;
 mod compatibility;
+mod concurrency;
 mod durability;
 mod fixtures;
 mod format;
 mod histories;
+mod interruption;
 mod lifecycle;
+mod limits;
 mod monitoring;
 mod planner;
 mod postgres;

@@ -1,0 +1,199 @@
+//! Input that is meant to exhaust the server gets an error, and a panic costs only its request.
+
+use pulkdb::{Config, Server};
+use pulkdb_testkit::parse;
+use pulkdb_value::{Code, Document, Value, doc};
+use pulkdb_wire::Message;
+use tracing::{Event, Level, Metadata, Subscriber, span};
+
+use crate::support::{code_of, following, starting_transaction};
+
+#[cfg(target_os = "linux")]
+mod under_a_memory_cap {
+    use std::io::Write;
+
+    use pulkdb_testkit::{Client, ServerProcess};
+    use pulkdb_value::{Array, Binary, array};
+
+    use super::*;
+    use crate::support::{BINARY, Commands, is_closed};
+
+    const DB: &str = "test";
+
+    /// The real program, which would end if it mapped 2 GB more, and must never have 600 MB resident.
+    struct Capped {
+        server: ServerProcess,
+        client: Client,
+    }
+
+    impl Capped {
+        fn start() -> Self {
+            let server = ServerProcess::start(BINARY, &["--storageEngine", "inMemory"]).unwrap();
+            let capped = Self { client: server.connect().unwrap(), server };
+            let bytes = (capped.megabytes("VmSize:") + 2000) << 20;
+            let (process, limit) =
+                (capped.server.pid() as i32, libc::rlimit { rlim_cur: bytes, rlim_max: bytes });
+            // SAFETY: `limit` is readable for the length of the call, and the process is this test's child.
+            assert_eq!(unsafe { libc::prlimit(process, libc::RLIMIT_AS, &limit, std::ptr::null_mut()) }, 0);
+            capped
+        }
+
+        fn megabytes(&self, name: &str) -> u64 {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.server.pid())).unwrap();
+            status.split_whitespace().skip_while(|word| *word != name).nth(1).unwrap().parse::<u64>().unwrap()
+                >> 10
+        }
+
+        #[track_caller]
+        fn answers(&mut self, command: &Document, code: i32) {
+            let reply = self.client.reply(DB, command).unwrap();
+            let shown = |document: &Document| String::from_iter(document.to_string().chars().take(300));
+            assert_eq!(code_of(&reply), code, "{}: {}", shown(command), shown(&reply));
+            assert!(self.megabytes("VmHWM:") < 600, "{}", shown(command));
+        }
+    }
+
+    fn evaluate(expression: &str) -> Document {
+        parse(&format!("{{find: 'c', projection: {{x: {expression}}}}}"))
+    }
+
+    fn update(update: Document) -> Document {
+        doc! { "update": "c", "updates": array![doc! { "q": doc! {}, "u": update }] }
+    }
+
+    #[test]
+    fn depths_and_lengths_are_refused() {
+        let mut capped = Capped::start();
+        capped.client.ok(DB, "{insert: 'c', documents: [{a: [1]}]}");
+        let openings = (0..100_000)
+            .rev()
+            .flat_map(|depth: u32| [&(13 + depth * 8).to_le_bytes()[..], b"\x03a\0"].concat());
+        let nested = Document::from_stored(openings.chain([5, 0, 0, 0]).chain(vec![0; 100_001]).collect());
+        let reply = capped.client.reply(DB, &doc! { "find": "c", "filter": nested }).unwrap();
+        assert_eq!(Code(code_of(&reply)), Code::Overflow);
+
+        let mut lying = doc! { "text": "x" }.as_bytes().to_vec();
+        lying[10..14].copy_from_slice(&i32::MAX.to_le_bytes());
+        let lying = doc! { "insert": "c", "documents": array![Document::from_stored(lying.into())] };
+        assert_eq!(Code(code_of(&capped.client.reply(DB, &lying).unwrap())), Code::InvalidBSON);
+        let other = capped.server.connect().unwrap();
+        other.socket().write_all(&i32::MAX.to_le_bytes()).unwrap();
+        assert!(is_closed(other.socket()));
+
+        let path = ["a"; 5000].join(".");
+        capped.answers(&doc! { "find": "c", "filter": doc! { (&path): 1 } }, 5729100);
+        capped.answers(&doc! { "find": "c", "projection": doc! { (&path): 1 } }, 15);
+        capped.answers(&doc! { "find": "c", "sort": doc! { (&path): 1 } }, 15);
+        capped.answers(&evaluate(&format!("'${path}'")), 15);
+        capped.answers(&update(doc! { "$set": doc! { (&path): 1 } }), 10396001);
+        capped.answers(&update(parse("{$set: {'a.2000000000': 1}}")), 34);
+        capped.answers(&evaluate("{$function: {body: 'function() { return JSON.parse(\"[\".repeat(1e5)) }', args: [], lang: 'js'}}"), 139);
+    }
+
+    #[test]
+    fn values_that_double_are_refused() {
+        let mut capped = Capped::start();
+        let text = "x".repeat(1_000_000);
+        capped
+            .client
+            .insert(DB, "c", &[doc! { "s": text, "a": array![text], "n": Array::from_iter(0..10_000) }])
+            .unwrap();
+        let reduce = |start: &str, step: &str| {
+            evaluate(&format!("{{$reduce: {{input: '$n', initialValue: {start}, in: {step}}}}}"))
+        };
+        capped.answers(&reduce("'$s'", "{$concat: ['$$value', '$$value']}"), 10334);
+        capped.answers(&reduce("'$a'", "{$concatArrays: ['$$value', '$$value']}"), 146);
+        capped.answers(&reduce("'$s'", "{a: '$$value', b: '$$value'}"), 146);
+        capped.answers(&reduce("1", "['$$value']"), 15);
+        capped.answers(&evaluate("{$range: [0, 2000000000]}"), 146);
+        capped.answers(&update(doc! { "$set": doc! { "n.$[]": text } }), 10334);
+    }
+
+    #[test]
+    fn keys_and_plans_stay_in_proportion() {
+        let mut capped = Capped::start();
+        capped.client.ok(DB, "{createIndexes: 'c', indexes: [{key: {a: 1, b: 1}, name: 'i'}]}");
+        let branches = Array::from_iter((0..3000).map(|n| doc! { "a": n, "b": n }));
+        capped.answers(&doc! { "find": "c", "filter": doc! { "$or": branches } }, 0);
+        let exclusions = Array::from_iter((0..40_000).map(|n| doc! { "a": doc! { "$ne": n } }));
+        capped.answers(&doc! { "find": "c", "filter": doc! { "$and": exclusions } }, 0);
+        let document = doc! { "a": Binary::new(0, &vec![1; 1_000_000]), "b": Array::from_iter(0..10_000) };
+        capped.answers(&doc! { "insert": "c", "documents": array![document] }, 146);
+    }
+
+    #[test]
+    fn regular_expressions_and_javascript_give_up() {
+        let mut capped = Capped::start();
+        let document = doc! { "short": format!("{}b", "a".repeat(60)), "long": "a".repeat(15_000_000) };
+        capped.client.insert(DB, "c", &[document]).unwrap();
+        capped.answers(&parse("{find: 'c', filter: {short: /(a+)+$/}}"), 51156);
+        capped.answers(
+            &parse("{find: 'c', filter: {long: /^(?:(a)|(b)|(c)|(d)|(e)|(f)|(g)|(h))*[^a]/}}"),
+            51156,
+        );
+        for (source, code) in [
+            ("for (;;);", 50),
+            ("(function f() { f() })()", 139),
+            ("for (var a = [];;) a.push(new ArrayBuffer(1e8))", 139),
+        ] {
+            let limit = (code == 50).then_some(50);
+            capped.answers(
+                &doc! { "find": "c", "filter": doc! { "$where": source }, "maxTimeMS": limit },
+                code,
+            );
+        }
+    }
+}
+
+/// Panics at a warning. A validator that only warns then makes a panic in the middle of a write.
+struct Brittle;
+
+impl Subscriber for Brittle {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        *metadata.level() == Level::WARN
+    }
+
+    fn event(&self, _: &Event) {
+        panic!("a warning");
+    }
+
+    fn new_span(&self, _: &span::Attributes) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+#[test]
+fn a_panic_costs_its_request_and_releases_what_it_held() {
+    let server = Server::open(Config::in_memory()).unwrap();
+    let run = |command: &Document| {
+        let body = command.with("maxTimeMS", 60_000).with("$db", "test");
+        let reply = server.answer(&Message { body, sequences: Vec::new() });
+        Document::from_iter(reply.document.iter().chain(reply.trailer.iter()))
+    };
+    let panicking = |command: &Document| tracing::subscriber::with_default(Brittle, || run(command));
+    run(&parse("{create: 'c', validator: {valid: true}, validationAction: 'warn'}"));
+    let insert = parse("{insert: 'c', documents: [{_id: 1, valid: true}, {_id: 2}]}");
+
+    // It holds its session, and a claim on the first document.
+    let first = starting_transaction(&insert);
+    let reply = panicking(&first);
+    assert_eq!(
+        (Code(code_of(&reply)), reply.get("errmsg")),
+        (Code::InternalError, "This is a bug in pulkdb: a warning".into())
+    );
+    assert_eq!(Code(code_of(&run(&following(&first, &insert)))), Code::NoSuchTransaction);
+    assert_eq!(run(&insert).get("n"), Value::Int(2));
+
+    // It has changed the first document, and not committed.
+    let update = parse(
+        "{update: 'c', updates: [{q: {}, u: [{$set: {valid: {$eq: ['$_id', 1]}, n: 1}}], multi: true}]}",
+    );
+    assert_eq!(Code(code_of(&panicking(&update))), Code::InternalError);
+    assert_eq!(run(&doc! { "validate": "c" }).get("valid"), Value::Bool(true));
+    assert_eq!(run(&update).get("n"), Value::Int(2));
+}

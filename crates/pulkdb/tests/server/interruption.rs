@@ -1,0 +1,208 @@
+//! `maxTimeMS` and `killOp` stop an operation wherever it spends its time.
+
+use pulkdb::{Config, Server};
+use pulkdb_testkit::{Client, Request, parse};
+use pulkdb_value::{Array, Code, Document, Value, doc};
+
+use crate::support::{
+    Commands, code_of, connect, endless, eventually, operation, start, starting_transaction,
+};
+
+const DB: &str = "test";
+
+fn repeated(count: usize, item: impl Fn(usize) -> String) -> String {
+    Vec::from_iter((0..count).map(item)).join(", ")
+}
+
+/// The command has to run for minutes if nothing stops it.
+#[track_caller]
+fn assert_stops(server: &Server, command: &str) {
+    let (shown, command) = (&command[..command.len().min(200)], parse(command));
+    let mut client = connect(server);
+    let reply = client.reply(DB, &command.with("maxTimeMS", 20)).expect(shown);
+    assert_eq!(Code(code_of(&reply)), Code::MaxTimeMSExpired, "{shown}: {reply}");
+    assert_killed(server, client, &command);
+}
+
+fn assert_killed(server: &Server, mut client: Client, command: &Document) {
+    client.send(&Request::new(DB, &command.with("comment", "victim"))).unwrap();
+    let (mut killer, mut id) = (connect(server), None);
+    eventually("the operation to start", || {
+        id = operation(&mut killer, "victim");
+        id.is_some()
+    });
+    killer.run("admin", &doc! { "killOp": 1, "op": id }).unwrap();
+    let reply = client.receive().unwrap();
+    assert_eq!(Code(code_of(&reply)), Code::Interrupted, "{reply}");
+}
+
+fn aggregate(collection: &str, stages: &str) -> String {
+    format!("{{aggregate: '{collection}', pipeline: [{stages}], cursor: {{}}}}")
+}
+
+#[test]
+fn expressions_stop_wherever_they_run() {
+    let (server, mut client) = start(Config::in_memory());
+    client.ok(DB, "{insert: 'c', documents: [{_id: 1, n: 1000}]}");
+    let (per_row, constant) = (endless("'$n'"), endless("1000"));
+    client.ok(DB, &format!("{{create: 'checked', validator: {{$expr: {per_row}}}}}"));
+    for command in [
+        format!("{{find: 'c', filter: {{$expr: {per_row}}}}}"),
+        format!("{{find: 'c', projection: {{x: {per_row}}}}}"),
+        format!("{{find: 'c', let: {{x: {constant}}}}}"),
+        format!("{{count: 'c', query: {{$expr: {per_row}}}}}"),
+        format!("{{distinct: 'c', key: 'n', query: {{$expr: {per_row}}}}}"),
+        format!("{{explain: {{find: 'c', filter: {{$expr: {per_row}}}}}}}"),
+        format!("{{update: 'c', updates: [{{q: {{}}, u: [{{$set: {{x: {per_row}}}}}]}}]}}"),
+        format!("{{findAndModify: 'c', query: {{$expr: {per_row}}}, remove: true}}"),
+        format!("{{delete: 'c', deletes: [{{q: {{$expr: {per_row}}}, limit: 0}}]}}"),
+        format!("{{listCollections: 1, filter: {{$expr: {constant}}}}}"),
+        "{insert: 'checked', documents: [{n: 1000}]}".into(),
+        aggregate("c", &format!("{{$group: {{_id: 1, x: {{$sum: {per_row}}}}}}}")),
+        aggregate("c", &format!("{{$set: {{x: {per_row}}}}}, {{$out: 'out'}}")),
+        aggregate("c", &format!("{{$merge: {{into: 'c', whenMatched: [{{$set: {{x: {per_row}}}}}]}}}}")),
+    ] {
+        assert_stops(&server, &command);
+    }
+    assert_eq!(client.query(DB, &parse("{find: 'c'}")).unwrap(), [parse("{_id: 1, n: 1000}")]);
+    assert_eq!(client.query(DB, &parse("{listCollections: 1}")).unwrap().len(), 2);
+}
+
+#[test]
+fn folding_constants_stops() {
+    let (server, mut client) = start(Config::in_memory());
+    client.ok(DB, "{insert: 'c', documents: [{n: 200000}]}");
+    let sum = |size: &str| {
+        format!("{{$add: [{}]}}", repeated(5000, |_| format!("{{$size: {{$range: [0, {size}]}}}}")))
+    };
+    let (constant, bound) = (sum("200000"), sum("'$$n'"));
+    for command in [
+        format!("{{find: 'c', filter: {{$expr: {constant}}}}}"),
+        format!("{{create: 'checked', validator: {{$expr: {constant}}}}}"),
+        aggregate(
+            "c",
+            &format!(
+                "{{$lookup: {{from: 'c', let: {{n: '$n'}}, pipeline: [{{$set: {{x: {bound}}}}}], as: 'x'}}}}"
+            ),
+        ),
+    ] {
+        assert_stops(&server, &command);
+    }
+}
+
+#[test]
+fn stages_that_multiply_rows_stop() {
+    let (server, mut client) = start(Config::in_memory());
+    client
+        .insert(DB, "c", &Vec::from_iter((0..5000).map(|id| doc! { "_id": id, "next": id + 1, "all": 1 })))
+        .unwrap();
+    let billions = repeated(4, |_| "{$set: {a: {$range: [0, 1000]}}}, {$unwind: '$a'}".into());
+    let twice =
+        |stage: &str| format!("{stage}, {{$unwind: '$x'}}, {stage}, {{$group: {{_id: {{$size: '$x'}}}}}}");
+    let join = |inner: &str| format!("{{$lookup: {{from: 'c', pipeline: [{inner}], as: 'x'}}}}");
+    for stages in [
+        format!("{billions}, {{$group: {{_id: '$a'}}}}"),
+        format!("{billions}, {{$sort: {{a: 1}}}}, {{$limit: 1}}"),
+        format!("{billions}, {{$skip: 1e15}}"),
+        format!("{{$facet: {{a: [{billions}, {{$count: 'n'}}]}}}}"),
+        format!("{{$unionWith: {{coll: 'c', pipeline: [{billions}]}}}}, {{$count: 'n'}}"),
+        join(&format!("{billions}, {{$count: 'n'}}")),
+        twice("{$lookup: {from: 'c', localField: 'all', foreignField: 'all', as: 'x'}}"),
+        twice("{$graphLookup: {from: 'c', startWith: 0, connectFromField: 'next', connectToField: '_id', as: 'x'}}"),
+        "{$lookup: {from: 'c', let: {id: '$_id'}, as: 'x', pipeline: [{$set: {id: '$$id'}},
+            {$densify: {field: 'next', range: {step: 1, bounds: [0, 400000]}}}, {$count: 'n'}]}}, {$sort: {x: 1}}".into(),
+    ] {
+        assert_stops(&server, &aggregate("c", &stages));
+    }
+}
+
+#[test]
+fn regular_expressions_and_javascript_stop() {
+    let (server, mut client) = start(Config::in_memory());
+    // Each place where a match may start takes many steps, and none so many that PCRE2 gives up.
+    let hard = |places: usize| format!("{}b", "a".repeat(21)).repeat(places);
+    client.insert(DB, "short", &vec![doc! { "s": hard(1400) }; 60]).unwrap();
+    client.insert(DB, "long", &[doc! { "s": hard(100_000) }]).unwrap();
+    let spin = "'function() { for (;;); }'";
+    for command in [
+        "{find: 'short', filter: {s: /(a+)+$/}}".into(),
+        "{find: 'long', filter: {s: /(a+)+$/}}".into(),
+        "{find: 'long', filter: {$jsonSchema: {properties: {s: {pattern: '(a+)+$'}}}}}".into(),
+        aggregate("long", "{$set: {s: {$regexFindAll: {input: '$s', regex: '(a+)+$'}}}}"),
+        format!("{{find: 'long', filter: {{$where: {spin}}}}}"),
+        "{find: 'long', filter: {$where: 'sleep(1e9)'}}".into(),
+        "{find: 'long', filter: {$where: 'function() {}, (function() { for (;;); })()'}}".into(),
+        format!("{{mapReduce: 'long', map: {spin}, reduce: {spin}, out: {{inline: 1}}}}"),
+        aggregate("long", &format!("{{$set: {{s: {{$function: {{body: {spin}, args: [], lang: 'js'}}}}}}}}")),
+    ] {
+        assert_stops(&server, &command);
+    }
+}
+
+#[test]
+fn one_wide_operator_on_one_document_stops() {
+    let (server, mut client) = start(Config::in_memory());
+    client.insert(DB, "c", &[doc! { "a": Array::from_iter(0..20_000), "t": "x ".repeat(100_000) }]).unwrap();
+    client.ok(DB, "{createIndexes: 'c', indexes: [{key: {t: 'text'}, name: 't'}]}");
+    let operands = repeated(50_000, |_| "'$a'".into());
+    let phrases = repeated(50_000, |n| format!("-\"x x {n}\""));
+    for command in [
+        aggregate("c", &format!("{{$set: {{a: {{$setEquals: [{operands}]}}}}}}")),
+        aggregate("c", &format!("{{$set: {{{}}}}}", repeated(50_000, |n| format!("f{n}: {{$max: '$a'}}")))),
+        format!("{{find: 'c', filter: {{$text: {{$search: 'x {phrases}'}}}}}}"),
+    ] {
+        assert_stops(&server, &command);
+    }
+}
+
+#[test]
+fn waits_stop() {
+    let (server, mut client) = start(Config::in_memory());
+    client.ok(DB, "{insert: 'c', documents: [{_id: 1}]}");
+    let update = "{update: 'c', updates: [{q: {_id: 1}, u: {$inc: {n: 1}}}]}";
+    client.run(DB, &starting_transaction(&parse(update))).unwrap();
+    assert_stops(&server, update);
+
+    client.ok("admin", "{fsync: 1, lock: true}");
+    assert_stops(&server, "{insert: 'c', documents: [{}]}");
+    client.ok("admin", "{fsyncUnlock: 1}");
+
+    let stream = client.ok(DB, &aggregate("c", "{$changeStream: {}}")).get("cursor").into_document().unwrap();
+    assert_killed(
+        &server,
+        client,
+        &doc! { "getMore": stream.get("id"), "collection": "c", "maxTimeMS": i32::MAX },
+    );
+}
+
+/// These end by themselves, so a kill could come too late. It is noticed by the same check as a deadline.
+#[test]
+fn work_on_a_whole_collection_stops() {
+    const COUNT: i32 = 60_000;
+    let (_server, mut client) = start(Config::in_memory());
+    let documents = (0..COUNT).map(|id| doc! { "_id": id, "s": format!("{id:x} words to search") });
+    client.insert(DB, "c", &Vec::from_iter(documents)).unwrap();
+    for command in [
+        "{find: 'c', filter: {s: /[s-t]\\w+ x/i}}",
+        "{find: 'c', filter: {s: /[s-t]\\w+ x/i}, hint: {_id: 1}}",
+        "{find: 'c', sort: {s: 1}}",
+        "{distinct: 'c', key: 's'}",
+        &aggregate("c", "{$group: {_id: '$s'}}"),
+        &aggregate("c", "{$bucketAuto: {groupBy: '$s', buckets: 2}}"),
+        &aggregate("c", "{$setWindowFields: {sortBy: {s: 1}, output: {n: {$rank: {}}}}}"),
+        "{createIndexes: 'c', indexes: [{key: {s: 1}, name: 's'}]}",
+        "{createIndexes: 'c', indexes: [{key: {s: 'text'}, name: 's'}]}",
+        "{validate: 'c'}",
+        "{dbHash: 1}",
+        "{cloneCollectionAsCapped: 'c', toCollection: 'capped', size: 1000}",
+        "{update: 'c', updates: [{q: {}, u: {$set: {changed: true}}, multi: true}]}",
+        "{delete: 'c', deletes: [{q: {changed: null}, limit: 0}]}",
+    ] {
+        let reply = client.reply(DB, &parse(command).with("maxTimeMS", 1)).unwrap();
+        assert_eq!(Code(code_of(&reply)), Code::MaxTimeMSExpired, "{command}");
+    }
+    let untouched = client.ok(DB, "{count: 'c', query: {changed: null}}").get("n");
+    assert!(untouched.as_exact_i32() > Some(COUNT / 2));
+    let report = client.ok(DB, "{validate: 'c'}");
+    assert_eq!([report.get("valid"), report.get("nIndexes")], [Value::Bool(true), Value::Int(1)]);
+}
