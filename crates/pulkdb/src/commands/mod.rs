@@ -10,6 +10,7 @@ pub mod collections;
 mod cursors;
 mod default_concerns;
 mod explain;
+mod find_and_modify;
 mod fixtures;
 pub mod hello;
 mod indexes;
@@ -46,6 +47,7 @@ static FAMILIES: &[&[Command]] = &[
     cursors::COMMANDS,
     default_concerns::COMMANDS,
     explain::COMMANDS,
+    find_and_modify::COMMANDS,
     fixtures::COMMANDS,
     hello::COMMANDS,
     indexes::COMMANDS,

@@ -4,13 +4,15 @@ use pulkdb_expression::{AccumulatorSpec, Dependencies, Environment, Expression, 
 use pulkdb_value::{Binary, Code, Collation, Context, Document, Result, Row, Value, bail};
 
 use super::bounds::{Bounds, Scale};
-use super::{Window, removable, series, statistics};
+use super::{Window, calculus, removable, series, statistics};
 
 /// A name, and the function that parses its argument.
 pub(super) type Kind = (&'static str, fn(&'static str, &Value, &Site) -> Result<Function>);
 
 fn kinds() -> impl Iterator<Item = &'static Kind> {
-    [removable::FUNCTIONS, series::FUNCTIONS, statistics::FUNCTIONS].into_iter().flatten()
+    [removable::FUNCTIONS, series::FUNCTIONS, calculus::FUNCTIONS, statistics::FUNCTIONS]
+        .into_iter()
+        .flatten()
 }
 
 /// Every window function, in no order.

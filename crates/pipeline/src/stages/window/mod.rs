@@ -4,6 +4,7 @@
 //! row; its window then slides over those values, so a row is added once and removed once.
 
 mod bounds;
+mod calculus;
 mod fill;
 mod functions;
 mod removable;
