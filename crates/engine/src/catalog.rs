@@ -7,7 +7,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use pulkdb_storage::{Direction, Space};
-use pulkdb_value::{Binary, Code, Document, Namespace, Result, Value, bail, doc, ensure};
+use pulkdb_value::{Binary, Code, Context, Document, Namespace, Result, Value, bail, doc, ensure};
 
 use crate::txn::storage_error;
 use crate::{BUCKETS_PREFIX, Collection, EventKind, Index, Txn};
@@ -27,6 +27,8 @@ impl Cache {
         if let Some((_, collection)) = self.0.read().get(namespace).filter(|(cached, _)| *cached == entry) {
             return Ok(collection.clone());
         }
+        // An operation that was killed still has to read the catalog, to clean up after itself.
+        let _unlimited = Context::default().enter();
         let collection =
             Arc::new(Collection::decode(namespace.clone(), &Document::from_stored(entry.to_vec().into()))?);
         self.0.write().insert(namespace.clone(), (entry.to_vec(), collection.clone()));

@@ -330,6 +330,8 @@ impl Pipeline {
 
     /// The optimized stages and the scan that feeds them.
     pub fn plan(&self, run: Run) -> Result<Plan> {
+        // Views that join views can open more pipelines than they ever read rows.
+        run.cx.check()?;
         let resolved = self.without_view(run)?;
         let pipeline = resolved.as_ref().unwrap_or(self);
         Plan::new(pipeline, pipeline.stages().cloned().collect())

@@ -222,7 +222,7 @@ fn range(args: &Args) -> Result<Value> {
         "$range would use too much memory ({needed} bytes) and cannot spill to disk. Memory limit: {MAX_BYTES} bytes"
     );
     let numbers = (0..).map(|count| start + count * step).take_while(|n| (end - n).signum() == step.signum());
-    Ok(numbers.map(|n| n as i32).collect::<Array>().into())
+    Ok(numbers.map(|n| args.cx.check().map(|()| n as i32)).collect::<Result<Array>>()?.into())
 }
 
 struct Zip {

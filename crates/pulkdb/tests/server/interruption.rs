@@ -114,6 +114,11 @@ fn stages_that_multiply_rows_stop() {
     ] {
         assert_stops(&server, &aggregate("c", &stages));
     }
+    for level in 0..6 {
+        let unions = repeated(40, |_| format!("{{$unionWith: 'v{level}'}}"));
+        client.ok(DB, &format!("{{create: 'v{}', viewOn: 'empty', pipeline: [{unions}]}}", level + 1));
+    }
+    assert_stops(&server, "{find: 'v6'}");
 }
 
 #[test]

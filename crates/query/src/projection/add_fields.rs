@@ -49,10 +49,14 @@ impl Parser<'_> {
     }
 
     fn leaf(&mut self, path: &Path, value: &Value) -> Result<()> {
-        let rule = Expression::parse(value, self.environment).map(Rule::Compute).unwrap_or_else(|fault| {
-            self.faulty_expression.get_or_insert(fault);
-            Rule::Keep
-        });
+        let rule = match Expression::parse(value, self.environment) {
+            Ok(expression) => Rule::Compute(expression),
+            Err(fault) if fault.is_interruption() => return Err(fault),
+            Err(fault) => {
+                self.faulty_expression.get_or_insert(fault);
+                Rule::Keep
+            }
+        };
         self.rules.insert(path, rule).map_err(|_| self.conflict(path))
     }
 

@@ -46,6 +46,8 @@ pub fn check(txn: &Txn, view: &Collection, base: &ParseContext, cx: &Context) ->
             Node { view: other, reads: check_definition(other, base).unwrap_or_default() },
         );
     }
+    // An interruption must not pass for a view that no longer parses.
+    cx.check_now()?;
     graph.insert(&view.namespace, Node { view, reads });
 
     let mut known = BTreeMap::new();
