@@ -5,7 +5,7 @@ use fastrand::Rng;
 use pulkdb_testkit::Result;
 use pulkdb_value::{Array, Document, Value, doc};
 
-use crate::trial::Trial;
+use crate::trial::{Trial, create_indexes};
 
 /// Milliseconds at the start of 2025.
 pub const EPOCH: i64 = 1_735_689_600_000;
@@ -64,11 +64,13 @@ pub fn order(n: i32, documents: i32) -> Document {
     }
 }
 
-/// Replaces a collection with `count` orders and these indexes.
+/// Replaces a collection with `count` orders and these indexes. The indexes come last, since with a small
+/// cache mongod takes minutes to keep them up.
 pub fn load_orders(trial: &mut Trial, collection: &str, count: i32, indexes: &[&str]) -> Result<()> {
     let documents = trial.documents();
-    trial.recreate(collection, indexes)?;
-    trial.load(collection, count, |n| order(n, documents))
+    trial.recreate(collection, &[])?;
+    trial.load(collection, count, |n| order(n, documents))?;
+    if indexes.is_empty() { Ok(()) } else { trial.run(&create_indexes(collection, indexes)).map(drop) }
 }
 
 /// The collection `orders`, which workloads only read.

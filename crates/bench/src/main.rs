@@ -27,8 +27,9 @@ use workloads::Workload;
 pub struct Options {
     /// Run only the workloads whose name or family holds one of these words
     filters: Vec<String>,
-    /// A mongod to compare with; given several times, the fastest on each workload is the peer
-    #[arg(long, value_name = "BINARY", required_unless_present_any = ["list", "storage_url"])]
+    /// A mongod to compare with; given several times, the fastest on each workload is the peer.
+    /// With none, pulkdb runs alone, which suits a profiler
+    #[arg(long, value_name = "BINARY")]
     mongod: Vec<PathBuf>,
     /// Compare pulkdb on this PostgreSQL with pulkdb on disk. It leaves schemas named bench_* behind
     #[arg(long, value_name = "URL", conflicts_with = "mongod")]

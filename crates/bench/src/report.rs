@@ -27,12 +27,11 @@ impl Row {
     }
 
     pub fn falls_short(&self) -> bool {
-        self.ratio().is_none_or(|ratio| ratio < self.workload.target)
+        self.measurements.len() > 1 && self.ratio().is_none_or(|ratio| ratio < self.workload.target)
     }
 
     pub fn summary(&self) -> String {
-        let outcome = self.ratio().map(times).into_iter().chain(self.faults.iter().cloned());
-        format!("{}: {}", self.workload.name, outcome.collect::<Vec<_>>().join("; "))
+        [self.cells(), self.faults.clone()].concat().join(" | ")
     }
 
     /// Medians, except for CPU time: its mean counts background work that falls into one round.
@@ -58,10 +57,8 @@ impl Row {
             Unit::Bytes => (self.workload.name.to_owned(), megabytes),
         };
         let both = |figure: fn(Measurement) -> Option<f64>| {
-            let figures = self.result(0).and_then(figure).zip(self.peer().and_then(figure));
-            figures
-                .map(|(ours, theirs)| format!("{} / {}", duration(ours), duration(theirs)))
-                .unwrap_or_default()
+            let figures = [self.result(0), self.peer()].into_iter().filter_map(|result| figure(result?));
+            figures.map(duration).collect::<Vec<_>>().join(" / ")
         };
         let results = (0..self.measurements.len()).map(|server| self.result(server));
         let mut cells = vec![name];

@@ -10,7 +10,7 @@ use pulkdb_value::doc;
 use super::Deployment::Fresh;
 use super::{Workload, scans};
 use crate::traffic::Traffic;
-use crate::trial::{Measurement, Trial, aggregate, count, request};
+use crate::trial::{Measurement, Trial, count, request};
 use crate::{data, usage};
 
 pub static WORKLOADS: &[Workload] = &[
@@ -47,9 +47,8 @@ fn memory(trial: &mut Trial) -> Result<Measurement> {
 
 fn memory_after_work(trial: &mut Trial) -> Result<Measurement> {
     data::orders(trial)?;
-    for pipeline in [scans::GROUP, scans::UNWIND] {
-        trial.compare(&aggregate("orders", pipeline))?;
-    }
+    trial.compare(&scans::group())?;
+    trial.compare(&scans::unwind())?;
     memory(trial)
 }
 
@@ -78,7 +77,7 @@ fn ping_under_load(trial: &mut Trial) -> Result<Measurement> {
     data::orders(trial)?;
     let connections = 2 * thread::available_parallelism()?.get();
     let mut traffic = Traffic::connect(trial.server.process.port(), connections)?;
-    let queries = vec![request(&aggregate("orders", scans::UNWIND)); connections];
+    let queries = vec![request(&scans::unwind()); connections];
     let load = thread::spawn(move || traffic.send(&queries).and_then(|()| traffic.into_answers()));
     let mut slowest = Duration::ZERO;
     while slowest.is_zero() || !load.is_finished() {

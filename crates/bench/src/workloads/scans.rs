@@ -11,25 +11,23 @@ pub static WORKLOADS: &[Workload] = &[
     Workload::new("Filtered scan", filtered_scan).per("document").target(4.0).core(),
     Workload::new("Regex count", regex_count).per("document").target(4.0).core(),
     Workload::new("Top 10 without an index", top_ten).per("document").target(4.0).core(),
-    Workload::new("$group", |trial| scan(trial, 1, aggregate("orders", GROUP)))
-        .per("document")
-        .target(5.0)
-        .core(),
-    Workload::new("$unwind + $group", |trial| scan(trial, 1, aggregate("orders", UNWIND)))
-        .per("document")
-        .target(5.0)
-        .core(),
+    Workload::new("$group", |trial| scan(trial, 1, group())).per("document").target(5.0).core(),
+    Workload::new("$unwind + $group", |trial| scan(trial, 1, unwind())).per("document").target(5.0).core(),
     Workload::new("$lookup", lookup).per("joined document").target(5.0).core(),
     Workload::new("Window function", |trial| scan(trial, 1, aggregate("orders", WINDOW))).per("document"),
 ];
 
-pub const GROUP: &str = "[
-    {$group: {_id: '$user', orders: {$sum: 1}, spent: {$sum: '$total'}, mean: {$avg: '$total'}, last: {$max: '$created'}}},
+/// 10,000 groups at most. With 100,000 mongod spills, and takes minutes.
+const GROUP: &str = "[
+    {$group: {
+        _id: {$mod: ['$user', 10000]},
+        orders: {$sum: 1}, spent: {$sum: '$total'}, mean: {$avg: '$total'}, last: {$max: '$created'},
+    }},
     {$sort: {spent: -1, _id: 1}},
     {$limit: 100},
 ]";
 
-pub const UNWIND: &str = "[
+const UNWIND: &str = "[
     {$unwind: '$items'},
     {$group: {_id: '$items.product', revenue: {$sum: {$multiply: ['$items.price', '$items.quantity']}}}},
     {$sort: {_id: 1}},
@@ -42,6 +40,14 @@ const WINDOW: &str = "[
     {$group: {_id: '$status', highest: {$max: '$recent'}, all: {$sum: '$recent'}}},
     {$sort: {_id: 1}},
 ]";
+
+pub fn group() -> Document {
+    aggregate("orders", GROUP)
+}
+
+pub fn unwind() -> Document {
+    aggregate("orders", UNWIND)
+}
 
 /// The time for each document of `orders`.
 fn scan(trial: &mut Trial, repeats: i32, command: Document) -> Result<Measurement> {
