@@ -179,6 +179,9 @@ impl Access {
     fn commit(&mut self, txn: &Txn, cx: &Context) -> Result<()> {
         if !txn.store.is_empty() {
             let _unlocked = self.engine.await_unlocked(cx)?;
+            if self.engine.store().is_behind() {
+                cx.blocking(|| ());
+            }
             let position = self.engine.store().commit(&txn.store).map_err(storage_error)?;
             self.engine.observe(position);
             self.committed = Some(position);

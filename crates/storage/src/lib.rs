@@ -28,7 +28,7 @@ pub use disk::{decode_unchecked, encoded_samples};
 pub use error::{Error, Result};
 pub use memory::memory;
 pub use store::{
-    Change, Direction, EVERYTHING, FIRST_ID, KeyRange, OnDurable, Options, Position, Snapshot, Space,
-    Statistics, Store, Totals, Visit,
+    Change, Direction, EVERYTHING, FIRST_ID, IsWanted, KeyRange, OnDurable, Options, Position, Snapshot,
+    Space, Statistics, Store, Totals, Visit,
 };
 pub use transaction::Transaction;

@@ -140,8 +140,8 @@ impl Store for Memory {
         }
     }
 
-    fn backup(&self, directory: &Path) -> Result<Position> {
-        crate::disk::backup(&self.head, directory)
+    fn backup(&self, directory: &Path, is_wanted: crate::IsWanted) -> Result<Position> {
+        crate::disk::backup(&self.head, directory, is_wanted)
     }
 
     fn close(&self) -> Result<()> {

@@ -23,6 +23,9 @@ pub const EVERYTHING: KeyRange<'static> = (Bound::Unbounded, Bound::Unbounded);
 /// Takes a key and its value, and says whether the scan goes on.
 pub type Visit<'a> = dyn FnMut(&[u8], Bytes) -> bool + 'a;
 
+/// Long work asks this as it goes, and gives up on a no.
+pub type IsWanted<'a> = &'a dyn Fn() -> bool;
+
 pub type OnDurable = Box<dyn FnOnce(Result<()>) + Send>;
 
 /// A point in the order of commits: `seconds << 32 | counter`, so it serves as a BSON timestamp.
@@ -82,7 +85,7 @@ impl Add for Totals {
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The memory that a store on disk may use for cached pages and for writes awaiting a checkpoint.
+    /// The memory that a store on disk may use, for cached pages, for writes awaiting a checkpoint and for sled.
     pub cache_bytes: u64,
     /// How much history the change log keeps. The default is 1 GB on disk and 64 MB in memory.
     pub oplog_bytes: Option<u64>,
@@ -175,6 +178,11 @@ pub trait Store: Send + Sync {
     /// snapshot. A key that was rewritten but holds the same bytes as before may count as unchanged.
     fn commit(&self, txn: &Transaction) -> Result<Position>;
 
+    /// Whether a commit may be held back for a while, until the store has caught up.
+    fn is_behind(&self) -> bool {
+        false
+    }
+
     /// The first of `count` consecutive ids, 1,024 at most, for records and spaces. An id that was allocated
     /// before some commit is never handed out again.
     fn allocate(&self, count: u64) -> Result<u64>;
@@ -200,12 +208,12 @@ pub trait Store: Send + Sync {
     }
 
     /// Gives unused space back to the system while serving, and returns the bytes freed.
-    fn compact(&self) -> Result<u64> {
+    fn compact(&self, _is_wanted: IsWanted) -> Result<u64> {
         Ok(0)
     }
 
     /// Writes one snapshot as a new data directory, and returns its position.
-    fn backup(&self, _directory: &Path) -> Result<Position> {
+    fn backup(&self, _directory: &Path, _is_wanted: IsWanted) -> Result<Position> {
         Err(Error::Open(format!("the {} storage engine makes no backups", self.name())))
     }
 

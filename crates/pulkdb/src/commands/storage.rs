@@ -42,9 +42,10 @@ fn compact(op: &mut Operation) -> Result<Document> {
         match store.statistics().reclaimable_bytes {
             bytes if bytes >> 20 < target as u64 => Ok(0),
             bytes if dry_run => Ok(bytes),
-            _ => store.compact(),
+            _ => store.compact(&|| op.cx.check_now().is_ok()),
         }
     });
+    op.cx.check_now()?;
     let freed = Value::integer(freed.map_err(storage_error)? as i64);
     Ok(if dry_run {
         doc! { "estimatedBytesFreed": freed }
@@ -68,6 +69,8 @@ fn backup(op: &mut Operation) -> Result<Document> {
         Code::BadValue,
         "pulkdbBackup takes the absolute path of a new directory on the server"
     );
-    let position = op.cx.blocking(|| op.server.store.backup(directory)).map_err(storage_error)?;
+    let position = op.cx.blocking(|| op.server.store.backup(directory, &|| op.cx.check_now().is_ok()));
+    let position =
+        position.map_err(|fault| op.cx.check_now().err().unwrap_or_else(|| storage_error(fault)))?;
     Ok(doc! { "backupTime": Value::Timestamp(position.0) })
 }

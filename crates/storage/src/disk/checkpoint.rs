@@ -16,7 +16,7 @@ use super::manifest::{Manifest, Stored};
 use super::pages::{Builder, Pages, Root};
 use super::{Disk, Generation, directory};
 use crate::local::{Head, Layers, State};
-use crate::{Position, Result, Space};
+use crate::{Error, IsWanted, Position, Result, Space};
 
 /// How many chunks one step of the sweep deletes, so that it never holds up a checkpoint for long.
 const SWEEP_STEP: usize = 256;
@@ -107,28 +107,29 @@ impl Checkpointer {
             self.garbage.push_back((Arc::downgrade(&self.generation), vec![unused]));
             return Err(error);
         }
-        replaced.iter().for_each(|ids| pages.forget(ids.clone()));
+        replaced.iter().flat_map(Range::clone).for_each(|id| pages.forget(id));
         self.garbage.push_back((Arc::downgrade(&self.generation), replaced));
         self.install(disk, manifest, pages.clone());
         Ok(())
     }
 
     /// A checkpoint that writes everything to a new directory, since sled's file seldom shrinks.
-    pub fn compact(&mut self, disk: &Disk) -> Result<u64> {
+    pub fn compact(&mut self, disk: &Disk, is_wanted: IsWanted) -> Result<u64> {
         let (state, mut manifest) = self.freeze(disk)?;
         let old = self.generation.pages.clone();
         // Past any directory that a failed compaction has left.
         manifest.pages =
             directory::page_directories(&disk.path)?.last().map_or(0, |&last| last).max(manifest.pages) + 1;
         let path = directory::page_directory(&disk.path, manifest.pages);
-        let pages = Arc::new(Pages::new(path, old.next_id(), disk.budget.cache_bytes));
+        let pages = Arc::new(Pages::new(path, old.next_id()));
         pages.set_discarded(true);
-        manifest.spaces = copy_spaces(&state, &pages, &disk.head)?;
+        manifest.spaces = copy_spaces(&state, &pages, &disk.head, is_wanted)?;
         manifest.next_page = pages.next_id();
         drop(state);
         pages.set_discarded(false);
         publish(disk, &manifest)?;
         old.set_discarded(true);
+        old.cache_within(0, 0);
         self.garbage.clear();
         disk.garbage_pages.store(0, Relaxed);
         let freed = old.file_bytes().saturating_sub(pages.file_bytes());
@@ -160,7 +161,7 @@ impl Checkpointer {
             state.generation = Some(self.generation.clone());
         });
         disk.journal.retire(manifest.position);
-        disk.checkpointed(&manifest);
+        disk.budget.checkpointed(manifest.stored_bytes(), &disk.head.latest());
         manifest.garbage = Vec::new();
         self.manifest = manifest;
     }
@@ -212,9 +213,18 @@ fn store_spaces(
     stored.collect()
 }
 
-/// Writes all of a state to empty pages, durably. It gives up if the store closes meanwhile.
-pub(super) fn copy_spaces(state: &State, pages: &Pages, head: &Head) -> Result<BTreeMap<Space, Stored>> {
-    let spaces = store_spaces(state, |space, _| Builder::copy(pages, state, space, || head.ensure_open()))?;
+/// Writes all of a state to empty pages, durably. It gives up if the store closes meanwhile, or the
+/// copy is no longer wanted.
+pub(super) fn copy_spaces(
+    state: &State,
+    pages: &Pages,
+    head: &Head,
+    is_wanted: IsWanted,
+) -> Result<BTreeMap<Space, Stored>> {
+    let check = || {
+        if is_wanted() { head.ensure_open() } else { Err(Error::Unavailable("the copy was stopped".into())) }
+    };
+    let spaces = store_spaces(state, |space, _| Builder::copy(pages, state, space, check))?;
     pages.flush()?;
     Ok(spaces)
 }

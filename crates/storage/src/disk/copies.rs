@@ -8,7 +8,7 @@ use super::directory::{self, Doing};
 use super::pages::Pages;
 use super::{DiskStore, Manifest};
 use crate::local::Head;
-use crate::{Error, Options, Position, Result};
+use crate::{Error, IsWanted, Options, Position, Result};
 
 /// What [`check`] read, and what it found wrong.
 #[derive(Debug, Default)]
@@ -48,7 +48,7 @@ pub fn check(path: &Path) -> Result<Report> {
 }
 
 /// Writes the latest state to a new or empty directory. It has no history of changes.
-pub(crate) fn backup(head: &Head, path: &Path) -> Result<Position> {
+pub(crate) fn backup(head: &Head, path: &Path, is_wanted: IsWanted) -> Result<Position> {
     directory::create_private(path)?;
     // A volume's root holds `lost+found` even when it is empty.
     if fs::read_dir(path).doing("list", path)?.flatten().any(|entry| entry.file_name() != "lost+found") {
@@ -62,9 +62,9 @@ pub(crate) fn backup(head: &Head, path: &Path) -> Result<Position> {
     let pages_path = directory::page_directory(path, manifest.pages);
     // Fails for the later of two backups into one directory.
     fs::create_dir(&pages_path).doing("create", &pages_path)?;
-    let pages = Pages::new(pages_path, 0, 0);
+    let pages = Pages::new(pages_path, 0);
     pages.set_discarded(true);
-    manifest.spaces = copy_spaces(&state, &pages, head)?;
+    manifest.spaces = copy_spaces(&state, &pages, head, is_wanted)?;
     manifest.next_page = pages.next_id();
     pages.set_discarded(false);
     pages.close();

@@ -3,6 +3,7 @@
 //! A commit goes to the [`journal`] and to the delta in memory. Now and then a [`checkpoint`] merges the
 //! delta into [`pages`] in sled. A read looks at the delta, at the one being merged, then at the pages.
 
+mod budget;
 mod checkpoint;
 mod codec;
 mod copies;
@@ -23,8 +24,10 @@ use parking_lot::Mutex;
 
 use crate::local::{Head, Layers, State};
 use crate::{
-    Change, Error, OnDurable, Options, Position, Result, Snapshot, Space, Statistics, Store, Transaction,
+    Change, Error, IsWanted, OnDurable, Options, Position, Result, Snapshot, Space, Statistics, Store,
+    Transaction,
 };
+use budget::Budget;
 use checkpoint::Checkpointer;
 pub use copies::{Report, check};
 pub(crate) use copies::{backup, ensure_data_directory};
@@ -35,7 +38,7 @@ use journal::record::Record;
 use manifest::Manifest;
 use pages::Pages;
 pub(crate) use pages::Root;
-use schedule::{Budget, MIN_REPLAY_BYTES, Schedule};
+use schedule::{MIN_REPLAY_BYTES, Schedule};
 
 const DEFAULT_OPLOG_BYTES: u64 = 1 << 30;
 
@@ -80,8 +83,6 @@ struct Disk {
     checkpointer: Mutex<Checkpointer>,
     schedule: Arc<Schedule>,
     budget: Budget,
-    /// The length of the pages that the last checkpoint uses.
-    stored_bytes: AtomicU64,
     garbage_pages: AtomicU64,
     swept_pages: AtomicU64,
 }
@@ -92,13 +93,7 @@ impl DiskStore {
         let path = &std::path::absolute(path).doing("find", path)?;
         let found = Manifest::read(path)?;
         let manifest = found.clone().unwrap_or_default();
-        let budget = Budget::new(options);
-        budget.scale_to(manifest.stored_bytes());
-        let pages = Pages::new(
-            directory::page_directory(path, manifest.pages),
-            manifest.next_page,
-            budget.cache_bytes,
-        );
+        let pages = Pages::new(directory::page_directory(path, manifest.pages), manifest.next_page);
         let schedule = Arc::new(Schedule::default());
         let generation =
             Arc::new(Generation { number: 0, pages: Arc::new(pages), schedule: schedule.clone() });
@@ -138,7 +133,8 @@ impl DiskStore {
         if state.position == Position(0) {
             state.position = state.position.advance(0);
         }
-        let stored_bytes = manifest.stored_bytes().into();
+        let budget = Budget::new(options);
+        budget.checkpointed(manifest.stored_bytes(), &state);
         let checkpointer = Checkpointer::new(manifest, generation);
         let disk = Disk {
             path: path.clone(),
@@ -148,7 +144,6 @@ impl DiskStore {
             checkpointer: Mutex::new(checkpointer),
             schedule,
             budget,
-            stored_bytes,
             swept_pages: 0.into(),
         };
         Ok((disk, lock))
@@ -156,11 +151,6 @@ impl DiskStore {
 }
 
 impl Disk {
-    fn checkpointed(&self, manifest: &Manifest) {
-        self.budget.scale_to(manifest.stored_bytes());
-        self.stored_bytes.store(manifest.stored_bytes(), Relaxed);
-    }
-
     /// Runs a checkpoint or a compaction on the caller's thread.
     fn write_pages<T>(&self, work: impl FnOnce(&mut Checkpointer, &Self) -> Result<T>) -> Result<T> {
         let mut checkpointer = self.checkpointer.lock();
@@ -197,7 +187,14 @@ impl Store for DiskStore {
         if disk.is_full() {
             disk.schedule.request();
         }
+        if disk.budget.is_stale(disk.head.buffered_bytes()) {
+            disk.budget.size_cache(&disk.head.latest());
+        }
         Ok(position)
+    }
+
+    fn is_behind(&self) -> bool {
+        self.disk.is_behind()
     }
 
     fn allocate(&self, count: u64) -> Result<u64> {
@@ -225,7 +222,7 @@ impl Store for DiskStore {
         let state = disk.head.latest();
         let pages = state.generation.as_ref().map(|generation| &generation.pages);
         let disk_bytes = pages.map_or(0, |pages| pages.file_bytes());
-        let stored_bytes = disk.stored_bytes.load(Relaxed);
+        let stored_bytes = disk.budget.stored_bytes();
         let dirty_bytes = disk.head.buffered_bytes() as u64;
         let (log_bytes, history_start) = disk.journal.extent();
         Statistics {
@@ -233,8 +230,8 @@ impl Store for DiskStore {
             cache_bytes: dirty_bytes + pages.map_or(0, |pages| pages.cached_bytes()),
             dirty_bytes,
             disk_bytes,
-            // sled adds about a tenth to what it is given, and rounds up to whole segments.
-            reclaimable_bytes: disk_bytes.saturating_sub(stored_bytes + stored_bytes / 10 + (1 << 20)),
+            // sled adds about a sixth to what it is given, and rounds up to whole segments.
+            reclaimable_bytes: disk_bytes.saturating_sub(stored_bytes + stored_bytes / 6 + (1 << 20)),
             garbage_pages: disk.garbage_pages.load(Relaxed),
             swept_pages: disk.swept_pages.load(Relaxed),
             log_bytes,
@@ -247,12 +244,18 @@ impl Store for DiskStore {
         self.disk.write_pages(Checkpointer::checkpoint)
     }
 
-    fn compact(&self) -> Result<u64> {
-        self.disk.write_pages(Checkpointer::compact)
+    fn compact(&self, is_wanted: IsWanted) -> Result<u64> {
+        let compact =
+            |checkpointer: &mut Checkpointer, disk: &Disk| match checkpointer.compact(disk, is_wanted) {
+                // That is no failure of the disk's. What it froze still has to be written.
+                Err(error) if !is_wanted() => checkpointer.checkpoint(disk).map(|()| Err(error)),
+                outcome => outcome.map(Ok),
+            };
+        self.disk.write_pages(compact)?
     }
 
-    fn backup(&self, directory: &Path) -> Result<Position> {
-        backup(&self.disk.head, directory)
+    fn backup(&self, directory: &Path, is_wanted: IsWanted) -> Result<Position> {
+        backup(&self.disk.head, directory, is_wanted)
     }
 
     fn close(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Disk;
-use crate::{Error, Options, Result, Transaction};
+use crate::{Error, Result, Transaction};
 
 /// How often a quiet store looks whether a checkpoint is worth its while.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -18,32 +18,6 @@ pub(super) const MIN_REPLAY_BYTES: u64 = 512 << 10;
 const MAX_SKIPPED: usize = 2_000_000;
 /// The delay for each byte written when the delta is about to reach its limit.
 const MAX_NANOS_PER_BYTE: u64 = 20;
-
-/// How the memory in [`Options::cache_bytes`] is shared out.
-pub(super) struct Budget {
-    pub cache_bytes: usize,
-    max_delta_bytes: usize,
-    /// The size of delta that starts a checkpoint.
-    delta_bytes: AtomicUsize,
-}
-
-impl Budget {
-    pub fn new(options: &Options) -> Self {
-        let bytes = usize::try_from(options.cache_bytes).unwrap_or(usize::MAX);
-        Self {
-            cache_bytes: bytes / 2,
-            max_delta_bytes: (bytes / 6).clamp(16 << 10, 256 << 20),
-            delta_bytes: 0.into(),
-        }
-    }
-
-    /// Scattered writes make a checkpoint rewrite most of an index however few they are, so the delta
-    /// grows with the data, which keeps the cost of each write level.
-    pub fn scale_to(&self, stored_bytes: u64) {
-        let wanted = usize::try_from(stored_bytes).unwrap_or(usize::MAX).max(32 << 20);
-        self.delta_bytes.store(wanted.min(self.max_delta_bytes), Relaxed);
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Schedule {
@@ -147,19 +121,23 @@ impl Disk {
 
     /// Whether the delta, or the journal that a restart would replay, calls for a checkpoint.
     pub(super) fn is_full(&self) -> bool {
-        let limit = self.budget.delta_bytes.load(Relaxed);
+        let limit = self.budget.delta_bytes();
         self.head.delta_bytes() >= limit || self.journal.replay_bytes() >= 4 * limit as u64
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.is_full() || self.schedule.failing.load(Relaxed)
     }
 
     /// Holds a commit back while checkpoints are behind: a little at first, and fully once the delta is
     /// half as large again as it should be. If checkpoints are failing, so does the commit then.
     pub(super) fn throttle(&self, txn: &Transaction) -> Result<()> {
         let schedule = &*self.schedule;
-        if !self.is_full() && !schedule.failing.load(Relaxed) {
+        if !self.is_behind() {
             return Ok(());
         }
         schedule.request();
-        let limit = self.budget.delta_bytes.load(Relaxed);
+        let limit = self.budget.delta_bytes();
         let excess = || self.head.delta_bytes().saturating_sub(limit) as u64;
         let allowed = limit as u64 / 2;
         let delay = txn.size() as u64 * MAX_NANOS_PER_BYTE * (excess().min(allowed) * 256 / allowed) / 256;

@@ -152,6 +152,24 @@ impl Leaf {
         Self { data: Vec::with_capacity(bytes), slots: SmallVec::with_capacity(entries), ..Self::default() }
     }
 
+    /// The leaf whose entries lie in `data` one after another, with keys and values of these lengths.
+    pub fn packed(data: Vec<u8>, keys: &[u32], values: &[u32]) -> Self {
+        let mut end = 0;
+        let slot = |(&key_len, &value): (&u32, &u32)| {
+            let offset = end;
+            end += key_len + value;
+            Slot { head: 0, offset, key_len, value }
+        };
+        let slots = SmallVec::from_vec(keys.iter().zip(values).map(slot).collect());
+        let mut leaf = Self { data, slots, ..Self::default() };
+        if let Some(&shortest) = keys.iter().min() {
+            let first = &leaf.data[..MAX_PREFIX.min(shortest as usize)];
+            leaf.prefix[..first.len()].copy_from_slice(first);
+            leaf.shorten_prefix(shared_prefix(first, leaf.key(leaf.len() - 1)));
+        }
+        leaf
+    }
+
     pub fn len(&self) -> usize {
         self.slots.len()
     }
@@ -304,10 +322,14 @@ impl Leaf {
         }
         let shared = shared_prefix(&self.prefix, key);
         if shared < self.prefix_len.into() {
-            self.prefix_len = shared as u8;
-            for slot in &mut self.slots {
-                slot.head = head(&self.data[slot.offset as usize..slot.key_end()], self.prefix_len);
-            }
+            self.shorten_prefix(shared);
+        }
+    }
+
+    fn shorten_prefix(&mut self, len: usize) {
+        self.prefix_len = len as u8;
+        for slot in &mut self.slots {
+            slot.head = head(&self.data[slot.offset as usize..slot.key_end()], self.prefix_len);
         }
     }
 

@@ -42,7 +42,7 @@ fn snapshots_never_change(make: Make) {
     }
     write(store, |txn| txn.drop_space(1));
     store.checkpoint().unwrap();
-    store.compact().unwrap();
+    store.compact(&|| true).unwrap();
     assert!(all(&*old, 1) == filled(300, 0));
     assert_eq!(all(&begin(store), 1), []);
 }

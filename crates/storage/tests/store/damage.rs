@@ -84,7 +84,7 @@ fn a_missing_file_stops_the_start() {
     let directory = tempfile::tempdir().unwrap();
     let (live, copy) = (&directory.path().join("live"), &directory.path().join("copy"));
     three_commits(live);
-    open(live).backup(copy).unwrap();
+    open(live).backup(copy, &|| true).unwrap();
     fs::remove_file(&segments(live)[0]).unwrap();
     assert_names(pulkdb_storage::open(live, Options::default()), ".log is missing");
     edit(&copy.join("checkpoint"), |bytes| bytes[3] ^= 1);
@@ -127,7 +127,7 @@ fn a_damaged_page_is_named_and_can_be_dropped() {
     write(&*store, |txn| txn.put(1, &700u64.to_be_bytes(), "new"));
     assert_names(store.checkpoint(), "pages-1");
     write(&*store, |txn| txn.drop_space(1));
-    store.compact().unwrap();
+    store.compact(&|| true).unwrap();
     store.close().unwrap();
     assert_eq!(check(path).unwrap().problems, []);
 }

@@ -57,7 +57,7 @@ fn foreign_files_are_kept() {
     for _ in 0..2 {
         let store = open(directory.path());
         fill(&*store, 1, 10, 0);
-        store.compact().unwrap();
+        store.compact(&|| true).unwrap();
     }
     foreign.iter().for_each(|path| assert_eq!(fs::read(path).unwrap(), b"mine"));
 }
@@ -89,11 +89,11 @@ fn a_backup_taken_under_load_is_one_snapshot() {
     let position = std::thread::scope(|scope| {
         scope.spawn(|| (2..).take_while(|_| !done.load(Relaxed)).for_each(|n| _ = generation(n)));
         eventually("checkpoints run", || store.statistics().checkpoints > 1);
-        let position = store.backup(copy);
+        let position = store.backup(copy, &|| true);
         done.store(true, Relaxed);
         position.unwrap()
     });
-    assert!(matches!(store.backup(copy), Err(Error::Open(why)) if why.contains("not empty")));
+    assert!(matches!(store.backup(copy, &|| true), Err(Error::Open(why)) if why.contains("not empty")));
 
     assert_eq!(check(copy).unwrap().problems, []);
     let restored = open(copy);

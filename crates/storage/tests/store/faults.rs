@@ -98,7 +98,7 @@ fn live(root: &Path, history: &mut Vec<Model>, seed: u64, rng: &mut Rng, images:
         n += 1;
         promised.committed.store(n, SeqCst);
         match rng.u32(..120) {
-            0 => _ = store.compact().unwrap(),
+            0 => _ = store.compact(&|| true).unwrap(),
             1..30 => durable(store, position).map(|()| promised.durable.store(n, SeqCst)).unwrap(),
             _ => {}
         }
@@ -231,7 +231,7 @@ fn a_failed_sync_is_reported_and_mended_by_a_checkpoint() {
 fn a_compaction_without_room_changes_nothing() {
     let faulty = Faulty::new();
     faulty.fail(libc::ENOSPC, &[Call::Append], "/pages-2/db");
-    assert!(matches!(faulty.store.compact(), Err(Error::DiskFull(_))));
+    assert!(matches!(faulty.store.compact(&|| true), Err(Error::DiskFull(_))));
     assert!(!faulty.directory.path().join("pages-2").exists());
     fill(&*faulty.store, 1, 300, 1);
     assert!(all(&begin(&*faulty.store), 1) == filled(300, 1));

@@ -160,7 +160,7 @@ fn agrees_with_a_model(make: Make) {
             model.probe(&*subject.store.snapshot().unwrap(), rng);
             old.0.probe(&old.1, rng);
             match rng.u32(..100) {
-                0 => _ = subject.store.compact().unwrap(),
+                0 => _ = subject.store.compact(&|| true).unwrap(),
                 1..8 => subject.store.checkpoint().unwrap(),
                 event @ 8..16 => {
                     if event < 10 {

@@ -56,7 +56,7 @@ fn compact_gives_space_back() {
     store.checkpoint().unwrap();
     let old = begin(store);
     write(store, |txn| (100..6000u64).for_each(|n| txn.delete(1, &n.to_be_bytes())));
-    assert!(store.compact().unwrap() > 5 * MB);
+    assert!(store.compact(&|| true).unwrap() > 5 * MB);
     assert!(store.statistics().disk_bytes < MB && store.space_usage(1).unwrap() < 110_000);
     assert!(all(&begin(store), 1) == filled(100, 0));
 

@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
         self.bytes = self.bytes.saturating_sub(page.len.into());
         if page.height == 0 {
             // Its successor is about to need the room.
-            self.pages.cache.remove(page.id);
+            self.pages.forget(page.id);
             let mut at = 0;
             while let Some((key, value)) = next_before(writes, end) {
                 let found = node.search(key);

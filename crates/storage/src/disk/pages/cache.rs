@@ -1,12 +1,11 @@
-//! Decoded pages, kept within a memory budget by the clock algorithm.
+//! Pages kept within a memory budget by the clock algorithm.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-
-use crate::tree::Leaf;
 
 const SHARDS: usize = 16;
 /// Once the cache is full, a pass lets in one page in this many.
@@ -24,61 +23,56 @@ pub(crate) enum Access {
     Uncached,
 }
 
-pub(super) struct Cache {
-    shards: [Mutex<Shard>; SHARDS],
-    shard_bytes: usize,
+/// It holds nothing until it is given room.
+#[derive(Default)]
+pub(super) struct Cache<T> {
+    shards: [Mutex<Shard<T>>; SHARDS],
+    shard_bytes: AtomicUsize,
 }
 
 #[derive(Default)]
-struct Shard {
-    pages: HashMap<u64, Entry>,
+struct Shard<T> {
+    pages: HashMap<u64, Entry<T>>,
     /// Ids in the order that the hand meets them, among them some that were removed.
     clock: VecDeque<u64>,
     bytes: usize,
 }
 
-struct Entry {
-    page: Arc<Leaf>,
+struct Entry<T> {
+    page: Arc<T>,
     bytes: usize,
     used: bool,
 }
 
-impl Cache {
-    pub fn new(bytes: usize) -> Self {
-        Self { shards: Default::default(), shard_bytes: bytes / SHARDS }
+impl<T> Cache<T> {
+    pub fn resize(&self, bytes: usize) {
+        if self.shard_bytes.swap(bytes / SHARDS, Relaxed) > bytes / SHARDS {
+            self.shards.iter().for_each(|shard| shard.lock().trim(bytes / SHARDS));
+        }
     }
 
-    fn shard(&self, id: u64) -> &Mutex<Shard> {
+    fn shard(&self, id: u64) -> &Mutex<Shard<T>> {
         // Large pages take runs of ids, so the low bits alone could all fall in one shard.
         &self.shards[(id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % SHARDS]
     }
 
-    pub fn get(&self, id: u64, access: Access) -> Option<Arc<Leaf>> {
+    pub fn get(&self, id: u64, access: Access) -> Option<Arc<T>> {
         let mut shard = self.shard(id).lock();
         let entry = shard.pages.get_mut(&id).filter(|_| access != Access::Uncached)?;
         entry.used |= access == Access::Lookup;
         Some(entry.page.clone())
     }
 
-    pub fn insert(&self, id: u64, page: &Arc<Leaf>, access: Access) {
-        let bytes = page.memory();
-        let Some(room) = self.shard_bytes.checked_sub(bytes).filter(|_| access != Access::Uncached) else {
-            return;
-        };
+    /// Offers a page that takes `bytes` of memory.
+    pub fn insert(&self, id: u64, page: &Arc<T>, bytes: usize, access: Access) {
+        let room = self.shard_bytes.load(Relaxed).checked_sub(bytes);
+        let Some(room) = room.filter(|_| access != Access::Uncached) else { return };
         let shard = &mut *self.shard(id).lock();
         let crowded = shard.bytes > room && access == Access::Pass && fastrand::u32(..PASS_ADMISSION) != 0;
         if crowded || shard.pages.contains_key(&id) {
             return;
         }
-        while shard.bytes > room
-            && let Some(oldest) = shard.clock.pop_front()
-        {
-            if shard.pages.get_mut(&oldest).is_some_and(|entry| std::mem::take(&mut entry.used)) {
-                shard.clock.push_back(oldest);
-            } else {
-                shard.remove(oldest);
-            }
-        }
+        shard.trim(room);
         if shard.clock.len() > 2 * shard.pages.len() + 64 {
             shard.clock.retain(|id| shard.pages.contains_key(id));
         }
@@ -96,7 +90,19 @@ impl Cache {
     }
 }
 
-impl Shard {
+impl<T> Shard<T> {
+    fn trim(&mut self, room: usize) {
+        while self.bytes > room
+            && let Some(oldest) = self.clock.pop_front()
+        {
+            if self.pages.get_mut(&oldest).is_some_and(|entry| std::mem::take(&mut entry.used)) {
+                self.clock.push_back(oldest);
+            } else {
+                self.remove(oldest);
+            }
+        }
+    }
+
     fn remove(&mut self, id: u64) {
         self.bytes -= self.pages.remove(&id).map_or(0, |entry| entry.bytes);
     }

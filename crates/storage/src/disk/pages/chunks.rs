@@ -1,5 +1,6 @@
 //! Numbered chunks of bytes in sled. No other module names sled, and its traps are handled here.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::{Range, RangeInclusive};
@@ -16,16 +17,18 @@ use crate::{Error, Result};
 
 /// sled puts a node of over a quarter of a segment in a file of its own, which it never syncs. With
 /// chunks of this size no node grows that large.
-pub(super) const CHUNK_BYTES: usize = 8000;
+pub(super) const CHUNK_BYTES: usize = 24_000;
 const SEGMENT_BYTES: usize = 1 << 20;
-/// Ascending keys leave this many in each of sled's nodes.
-const KEYS_PER_NODE: u64 = 8;
+/// To read one value sled reads its whole node, and ascending keys leave nine in each. So a chunk takes
+/// three keys, of which two stay empty. Fewer chunks to a node would cost more to write than they save.
+const KEYS_PER_CHUNK: u64 = 3;
+const CHUNKS_PER_NODE: u64 = 9 / KEYS_PER_CHUNK;
 /// sled evicts from one of its 256 cache shards only after 64 accesses to it, so whatever its capacity,
-/// random reads would keep this many nodes in memory. Touching each node several times divides that.
-const UNEVICTED_NODES: usize = 256 * 64;
-const TOUCHES: RangeInclusive<usize> = 10..=63;
+/// it would keep 16,384 nodes in memory. A node is touched once for each so many bytes, which leaves 16 MB.
+const BYTES_PER_TOUCH: usize = 1024;
+const TOUCHES: RangeInclusive<usize> = 12..=63;
 /// How many ids are given empty values at a time. See [`Chunks::write`].
-const RESERVATION: u64 = 1024;
+const RESERVATION: u64 = 384;
 /// What a disk must take before sled is trusted to open on it again.
 const PROBE_BYTES: usize = 4 * SEGMENT_BYTES;
 
@@ -41,20 +44,30 @@ pub(super) struct Chunks {
     handle: RwLock<Handle>,
     /// The ids below this one have a key.
     reserved: AtomicU64,
-    touches: usize,
-    last_node: AtomicU64,
     written: AtomicBool,
     /// After one failed write sled refuses all others, until it is opened again.
     failed: AtomicBool,
 }
 
+/// The key that holds a chunk, for a `place` of 0, and the empty ones after it.
+fn key(id: u64, place: u64) -> [u8; 8] {
+    id.wrapping_mul(KEYS_PER_CHUNK).wrapping_add(place).to_be_bytes()
+}
+
+/// Brings nearer the eviction of the node that a chunk of this length is in.
+fn touch(db: &sled::Db, id: u64, len: usize) -> sled::Result<()> {
+    thread_local!(static LAST_NODE: Cell<u64> = const { Cell::new(u64::MAX) });
+    if LAST_NODE.replace(id / CHUNKS_PER_NODE) == id / CHUNKS_PER_NODE {
+        return Ok(());
+    }
+    let touches = (len * CHUNKS_PER_NODE as usize / BYTES_PER_TOUCH).clamp(*TOUCHES.start(), *TOUCHES.end());
+    (0..touches).try_for_each(|_| db.contains_key(key(id, 0)).map(drop))
+}
+
 impl Chunks {
-    /// Tries to keep sled's own cache within `memory` bytes.
-    pub fn new(path: PathBuf, memory: usize) -> Self {
-        let nodes = memory / (KEYS_PER_NODE as usize * CHUNK_BYTES);
-        let touches = (UNEVICTED_NODES / nodes.max(1)).clamp(*TOUCHES.start(), *TOUCHES.end());
-        let (reserved, last_node, written, failed) = Default::default();
-        Self { path, handle: RwLock::new(Handle::Unopened), reserved, touches, last_node, written, failed }
+    pub fn new(path: PathBuf) -> Self {
+        let (reserved, written, failed) = Default::default();
+        Self { path, handle: RwLock::new(Handle::Unopened), reserved, written, failed }
     }
 
     /// The chunks one after another. One that is missing adds nothing.
@@ -62,9 +75,9 @@ impl Chunks {
         let read = |db: &sled::Db| {
             let mut bytes = Vec::new();
             for id in ids.clone() {
-                let Some(chunk) = db.get(id.to_be_bytes())? else { break };
+                let Some(chunk) = db.get(key(id, 0))? else { break };
                 bytes.extend_from_slice(&chunk);
-                self.touch(db, id)?;
+                touch(db, id, chunk.len())?;
             }
             Ok(bytes)
         };
@@ -78,13 +91,6 @@ impl Chunks {
         })
     }
 
-    fn touch(&self, db: &sled::Db, id: u64) -> sled::Result<()> {
-        if self.last_node.swap(id / KEYS_PER_NODE, Relaxed) != id / KEYS_PER_NODE {
-            (0..self.touches).try_for_each(|_| db.contains_key(id.to_be_bytes()).map(drop))?;
-        }
-        Ok(())
-    }
-
     /// Stores bytes under the ids from `first` up, which must be above all others in use.
     ///
     /// sled rewrites a node whenever it splits, which would write each chunk three times and double the
@@ -93,13 +99,14 @@ impl Chunks {
         self.change(|db| {
             for (id, chunk) in (first..).zip(bytes.chunks(CHUNK_BYTES)) {
                 let reserved = self.reserved.load(Relaxed).max(id);
-                if reserved < id + 4 * KEYS_PER_NODE {
-                    (reserved..reserved + RESERVATION)
-                        .try_for_each(|id| db.insert(id.to_be_bytes(), &[]).map(drop))?;
+                if reserved < id + 4 * CHUNKS_PER_NODE {
+                    for id in reserved..reserved + RESERVATION {
+                        (0..KEYS_PER_CHUNK).try_for_each(|place| db.insert(key(id, place), &[]).map(drop))?;
+                    }
                     self.reserved.store(reserved + RESERVATION, Relaxed);
                 }
-                db.insert(id.to_be_bytes(), chunk)?;
-                self.touch(db, id)?;
+                db.insert(key(id, 0), chunk)?;
+                touch(db, id, chunk.len())?;
             }
             Ok(())
         })
@@ -107,7 +114,15 @@ impl Chunks {
 
     pub fn remove(&self, ids: &[u64]) -> Result<()> {
         self.change(|db| {
-            ids.iter().try_for_each(|&id| db.remove(id.to_be_bytes()).and_then(|_| self.touch(db, id)))
+            // The chunks go first, since sled rewrites and merges nodes as they empty.
+            for &id in ids {
+                touch(db, id, db.remove(key(id, 0))?.map_or(0, |chunk| chunk.len()))?;
+            }
+            for &id in ids {
+                (1..KEYS_PER_CHUNK).try_for_each(|place| db.remove(key(id, place)).map(drop))?;
+                touch(db, id, 0)?;
+            }
+            Ok(())
         })
     }
 

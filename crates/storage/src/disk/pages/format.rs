@@ -1,35 +1,48 @@
 //! A page as it is stored: entries with their shared key prefixes removed, under LZ4 and a checksum.
+//!
+//! Like bytes are kept together, because they then compress to almost nothing: the lengths of all the
+//! entries, and in a page of small entries their *tails*. An index entry ends in a record id, whose high
+//! bytes hardly vary.
 
 use crate::disk::codec::{Reader, put_bytes, put_number, seal, unseal};
-use crate::tree::{Leaf, Value, shared_prefix};
+use crate::tree::{Leaf, shared_prefix};
 
 /// LZ4 cannot shrink anything by more than this factor.
 const MAX_RATIO: u64 = 255;
 /// More than the shared prefixes of short keys can add up to in a page. Long keys come two to a page.
 const MAX_PREFIX_BYTES: u64 = 1 << 20;
+const TAIL: usize = 8;
+/// Tails are set apart only if the entries are at most this long on average.
+const SMALL_ENTRY: usize = 64;
 
 pub(crate) fn encode(page: &Leaf, id: u64) -> Vec<u8> {
-    // The lengths are kept together, because they repeat and so compress to almost nothing.
-    let mut lengths = Vec::with_capacity(page.len() * 4);
-    let mut plain = Vec::with_capacity(page.packed_bytes() + page.len() * 4 + 16);
+    let entries = (0..page.len()).map(|at| (page.key(at), page.value(at).bytes().unwrap_or_default()));
+    let sizes = entries.clone().map(|(key, value)| key.len() + value.len());
+    let (count, bytes) = (page.len(), sizes.clone().sum::<usize>());
+    let tail = if bytes <= count * SMALL_ENTRY && sizes.min() >= Some(TAIL) { TAIL } else { 0 };
+
+    let mut plain = Vec::with_capacity(bytes + 6 * count);
+    plain.resize(tail * count, 0);
+    let mut lengths = [(); 3].map(|()| Vec::with_capacity(2 * count));
     let mut previous: &[u8] = &[];
-    for at in 0..page.len() {
-        let (key, value) = (page.key(at), page.value(at).bytes().unwrap_or_default());
-        let shared = shared_prefix(previous, key);
-        for len in [shared, key.len() - shared, value.len()] {
-            put_number(&mut lengths, len as u64);
+    for (at, (key, value)) in entries.enumerate() {
+        let shared = shared_prefix(previous, key).min(key.len() + value.len() - tail);
+        for (column, len) in lengths.iter_mut().zip([shared, key.len(), value.len()]) {
+            put_number(column, len as u64);
         }
         plain.extend_from_slice(&key[shared..]);
         plain.extend_from_slice(value);
+        let end = plain.len() - tail;
+        (0..tail).for_each(|column| plain[column * count + at] = plain[end + column]);
+        plain.truncate(end);
         previous = key;
     }
-    let mut out = Vec::with_capacity(plain.len() + 32);
-    put_number(&mut out, page.len() as u64);
-    put_number(&mut out, page.packed_bytes() as u64);
-    put_number(&mut out, lengths.len() as u64);
-    plain.extend_from_slice(&lengths);
-    put_number(&mut out, plain.len() as u64);
-    put_bytes(&mut out, &lz4_flex::block::compress(&plain));
+    let contents = plain.len();
+    lengths.iter().for_each(|column| plain.extend_from_slice(column));
+    let compressed = lz4_flex::block::compress(&plain);
+    let mut out = Vec::with_capacity(compressed.len() + 40);
+    [count, bytes, tail, contents, plain.len()].into_iter().for_each(|len| put_number(&mut out, len as u64));
+    put_bytes(&mut out, &compressed);
     seal(&mut out, id);
     out
 }
@@ -39,29 +52,43 @@ pub(super) fn decode(stored: &[u8], id: u64) -> Option<Leaf> {
 }
 
 /// Decodes a page without its checksum.
-pub(crate) fn parse(bytes: &[u8]) -> Option<Leaf> {
-    let mut header = Reader(bytes);
-    let (count, packed_bytes, lengths_len, plain_len) =
-        (header.number()?, header.number()?, header.number()?, header.number()?);
+pub(crate) fn parse(stored: &[u8]) -> Option<Leaf> {
+    let mut header = Reader(stored);
+    let mut number = || header.number().filter(|&number| number <= i32::MAX as u64);
+    let (count, bytes, tail, contents, plain_len) = (number()?, number()?, number()?, number()?, number()?);
     let compressed = header.bytes()?;
-    if plain_len > compressed.len() as u64 * MAX_RATIO || count == 0 || count > lengths_len {
+    if plain_len > compressed.len() as u64 * MAX_RATIO
+        || bytes > 3 * plain_len + MAX_PREFIX_BYTES
+        || !(1..=plain_len / 3).contains(&count)
+        || ![0, TAIL as u64].contains(&tail)
+    {
         return None;
     }
     let plain = lz4_flex::block::decompress(compressed, plain_len as usize).ok()?;
-    let (contents, lengths) = plain.split_at(plain.len().checked_sub(usize::try_from(lengths_len).ok()?)?);
-    let (mut contents, mut lengths) = (Reader(contents), Reader(lengths));
-    if packed_bytes > 3 * plain_len + MAX_PREFIX_BYTES {
-        return None;
+    let mut plain = Reader(&plain);
+    let mut contents = Reader(plain.take(contents)?);
+    let tails = contents.take(tail * count)?;
+    let (count, bytes) = (count as usize, bytes as usize);
+    let mut lengths = vec![0; 3 * count];
+    for len in &mut lengths {
+        *len = u32::try_from(plain.number()?).ok()?;
     }
-    let mut page = Leaf::with_capacity(count as usize, packed_bytes as usize);
-    let mut key = Vec::new();
-    for _ in 0..count {
-        key.truncate(usize::try_from(lengths.number()?).ok()?);
-        key.extend_from_slice(contents.take(lengths.number()?)?);
-        page.push(&key, Value::Borrowed(contents.take(lengths.number()?)?));
-        if page.packed_bytes() as u64 > packed_bytes {
+    let (shared, lengths) = lengths.split_at(count);
+    let (keys, values) = lengths.split_at(count);
+
+    let mut data = Vec::with_capacity(bytes);
+    let mut previous = 0..0;
+    for (at, ((&shared, &key), &value)) in shared.iter().zip(keys).zip(values).enumerate() {
+        let (start, size) = (data.len(), u64::from(key) + u64::from(value));
+        if shared as usize > previous.len() || size > (bytes - start) as u64 {
             return None;
         }
+        data.extend_from_within(previous.start..previous.start + shared as usize);
+        data.extend_from_slice(contents.take(size.checked_sub(u64::from(shared) + tail)?)?);
+        if tail > 0 {
+            data.extend_from_slice(&std::array::from_fn::<_, TAIL, _>(|column| tails[column * count + at]));
+        }
+        previous = start..start + key as usize;
     }
-    Some(page)
+    Some(Leaf::packed(data, keys, values))
 }

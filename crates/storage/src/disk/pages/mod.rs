@@ -26,7 +26,9 @@ use chunks::{CHUNK_BYTES, Chunks};
 
 /// The size that pages are filled to, before compression. Larger ones compress better, and cost more to
 /// read on a miss.
-const PAGE_BYTES: usize = 12 << 10;
+const PAGE_BYTES: usize = 16 << 10;
+/// About how much larger a page is decoded than stored.
+const EXPANSION: usize = 3;
 
 /// Where a page is, and how far above the leaves.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,35 +68,51 @@ pub(crate) struct Root {
 
 pub(crate) struct Pages {
     chunks: Chunks,
-    cache: Cache,
+    decoded: Cache<Leaf>,
+    /// Pages as they are stored, when there is no room for them all decoded. Decoding one costs a fifth of
+    /// reading it from sled.
+    stored: Cache<Vec<u8>>,
     next_id: AtomicU64,
     /// Whether the files are to be deleted once nothing reads them.
     discarded: AtomicBool,
 }
 
 impl Pages {
-    pub fn new(path: PathBuf, next_id: u64, cache_bytes: usize) -> Self {
+    pub fn new(path: PathBuf, next_id: u64) -> Self {
         Self {
-            chunks: Chunks::new(path, cache_bytes),
-            cache: Cache::new(cache_bytes),
+            chunks: Chunks::new(path),
+            decoded: Cache::default(),
+            stored: Cache::default(),
             next_id: next_id.into(),
             discarded: false.into(),
         }
     }
 
+    /// Shares out the memory for caching pages whose stored lengths add up to `stored_bytes`.
+    pub fn cache_within(&self, bytes: usize, stored_bytes: usize) {
+        let all_fit = stored_bytes.saturating_mul(EXPANSION) <= bytes;
+        let stored = if all_fit { 0 } else { (stored_bytes + stored_bytes / 8).min(bytes - bytes / 6) };
+        self.stored.resize(stored);
+        self.decoded.resize(bytes - stored);
+    }
+
     fn load(&self, page: PageRef, access: Access) -> Result<Arc<Leaf>> {
-        if let Some(cached) = self.cache.get(page.id, access) {
+        if let Some(cached) = self.decoded.get(page.id, access) {
             return Ok(cached);
         }
-        let stored = self.chunks.read(page.ids())?;
-        if stored.is_empty() {
-            return Err(self.damage(page, "is missing"));
-        }
-        let leaf = Arc::new(
-            format::decode(&stored, page.id).ok_or_else(|| self.damage(page, "fails its checksum"))?,
-        );
-        self.cache.insert(page.id, &leaf, access);
+        let stored = match self.stored.get(page.id, access) {
+            Some(cached) => cached,
+            None => Arc::new(self.chunks.read(page.ids())?),
+        };
+        let fault = || self.damage(page, if stored.is_empty() { "is missing" } else { "fails its checksum" });
+        let leaf = Arc::new(format::decode(&stored, page.id).ok_or_else(fault)?);
+        self.cache(page.id, &leaf, &stored, access);
         Ok(leaf)
+    }
+
+    fn cache(&self, id: u64, leaf: &Arc<Leaf>, stored: &Arc<Vec<u8>>, access: Access) {
+        self.decoded.insert(id, leaf, allocated(leaf.memory()), access);
+        self.stored.insert(id, stored, allocated(stored.capacity()), access);
     }
 
     fn damage(&self, page: PageRef, what: &str) -> Error {
@@ -104,11 +122,11 @@ impl Pages {
     /// Only one thread writes at a time.
     fn store(&self, leaf: Leaf, height: u8, access: Access) -> Result<PageRef> {
         let id = self.next_id();
-        let stored = format::encode(&leaf, id);
+        let stored = Arc::new(format::encode(&leaf, id));
         let page = PageRef { id, len: stored.len() as u32, height };
         self.next_id.store(page.ids().end, Relaxed);
         self.chunks.write(id, &stored)?;
-        self.cache.insert(id, &Arc::new(leaf), access);
+        self.cache(id, &Arc::new(leaf), &stored, access);
         Ok(page)
     }
 
@@ -125,17 +143,18 @@ impl Pages {
         self.chunks.flush()
     }
 
-    pub fn forget(&self, ids: Range<u64>) {
-        ids.for_each(|id| self.cache.remove(id));
+    pub fn forget(&self, id: u64) {
+        self.decoded.remove(id);
+        self.stored.remove(id);
     }
 
     pub fn remove(&self, ids: &[u64]) -> Result<()> {
-        ids.iter().for_each(|&id| self.cache.remove(id));
+        ids.iter().for_each(|&id| self.forget(id));
         self.chunks.remove(ids)
     }
 
     pub fn cached_bytes(&self) -> u64 {
-        self.cache.bytes() as u64
+        (self.decoded.bytes() + self.stored.bytes()) as u64
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -154,6 +173,11 @@ impl Pages {
             let _ = std::fs::remove_dir_all(&self.chunks.path);
         }
     }
+}
+
+/// What a cached page of this size costs, with its entry and the allocator's rounding.
+fn allocated(bytes: usize) -> usize {
+    bytes + bytes / 8 + 128
 }
 
 impl Drop for Pages {
