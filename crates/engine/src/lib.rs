@@ -42,7 +42,7 @@ mod txn;
 mod validate;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use pulkdb_storage::Store;
@@ -83,6 +83,8 @@ pub struct Engine {
     pub usage: plan::Usage,
     /// `notablescan`: a filter that no index serves is an error.
     pub forbids_scans: AtomicBool,
+    /// About how much one sort, group or index build may hold.
+    pub working_memory: AtomicUsize,
     /// Where large queries keep temporary files, if not in the system's directory for them.
     pub spill_directory: OnceLock<PathBuf>,
 }
@@ -101,6 +103,7 @@ impl Engine {
             cursors: Cursors::default(),
             usage: plan::Usage::default(),
             forbids_scans: AtomicBool::new(false),
+            working_memory: AtomicUsize::new(usize::MAX),
             spill_directory: OnceLock::new(),
             store,
         })

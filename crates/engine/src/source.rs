@@ -84,6 +84,10 @@ impl Source for Txn {
         Ok(Some(rows))
     }
 
+    fn working_memory(&self) -> usize {
+        self.engine.working_memory.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     fn spill_directory(&self) -> PathBuf {
         self.engine.spill_directory.get().cloned().unwrap_or_else(std::env::temp_dir)
     }

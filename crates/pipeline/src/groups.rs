@@ -253,7 +253,7 @@ impl Table {
 
 /// Groups one of `parts` parts of the input.
 fn fill(stage: &Arc<Group>, input: &mut dyn Cursor, parts: usize, run: Run) -> Result<(Runs, Table)> {
-    let limit = stage.memory.limit / parts;
+    let limit = stage.memory.room(run) / parts;
     let (mut runs, mut table, mut key) = (Runs::default(), Table::new(stage), Vec::new());
     // The rows and bytes that may still come in before the table is measured again.
     let (mut rows, mut bytes) = (ROWS_PER_MEASURE, limit);

@@ -60,7 +60,7 @@ impl Join {
             _ => None,
         };
         let patience = match &index {
-            Some(index) if index.keeps_order && index.bytes <= foreign.context.memory.limit as u64 => {
+            Some(index) if index.keeps_order && index.bytes <= foreign.context.memory.room(run) as u64 => {
                 index.documents / DOCUMENTS_PER_PROBE + 1
             }
             Some(_) => u64::MAX,

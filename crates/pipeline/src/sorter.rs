@@ -67,6 +67,7 @@ pub(crate) fn sort(
     let capacity = keep.saturating_add(keep.max(MIN_SURPLUS));
     let sort_part = |input: &mut dyn Cursor, parts: usize| {
         let (mut runs, mut batch, mut key) = (Runs::default(), Batch::default(), Vec::new());
+        let share = memory.room(run) / parts;
         // No row at or past this key can be among the first.
         let mut cutoff: Option<Vec<u8>> = None;
         cursors::for_each(input, run, |mut row| {
@@ -75,8 +76,8 @@ pub(crate) fn sort(
             if cutoff.as_ref().is_some_and(|cutoff| key >= *cutoff) {
                 return Ok(());
             }
-            batch.push(&key, row);
-            let mut room = memory.limit / parts;
+            batch.push(&key, row.kept());
+            let mut room = share;
             if batch.len() >= capacity || (batch.len() > keep && batch.size > room) {
                 cutoff = Some(batch.cut(keep));
                 // A batch that is still nearly full would be cut again at every row.

@@ -69,6 +69,11 @@ pub trait Source: Any + Sync {
         collation: Option<&Collation>,
     ) -> Result<Option<JoinIndex>>;
 
+    /// How much a stage that may use the disk should hold, if the server cannot spare its whole limit.
+    fn working_memory(&self) -> usize {
+        usize::MAX
+    }
+
     /// Where rows that do not fit in memory go.
     fn spill_directory(&self) -> PathBuf {
         std::env::temp_dir()

@@ -25,6 +25,13 @@ impl Default for Memory {
     }
 }
 
+impl Memory {
+    /// What a stage holds before it spills, or else fails.
+    pub(crate) fn room(self, run: Run) -> usize {
+        if self.allow_disk_use { self.limit.min(run.source.working_memory()) } else { self.limit }
+    }
+}
+
 /// About what a row costs to hold.
 #[inline]
 pub(crate) fn footprint(row: &Row) -> usize {
@@ -103,14 +110,15 @@ pub(crate) fn take_entry(bytes: &mut Bytes) -> (Bytes, Row) {
 /// Rows that are read more than once. Those past the memory limit are kept in a file.
 pub(crate) struct RowStore {
     rows: Vec<Row>,
-    room: usize,
+    memory: Memory,
+    held: usize,
     /// The later rows, and where each of them starts.
     overflow: Option<(SpillFile, Vec<u64>)>,
 }
 
 impl RowStore {
     pub fn new(memory: Memory) -> Self {
-        Self { rows: Vec::new(), room: memory.limit, overflow: None }
+        Self { rows: Vec::new(), memory, held: 0, overflow: None }
     }
 
     pub fn len(&self) -> usize {
@@ -118,12 +126,12 @@ impl RowStore {
     }
 
     pub fn push(&mut self, row: Row, run: Run) -> Result<()> {
-        let (file, starts) = match (&mut self.overflow, self.room.checked_sub(footprint(&row))) {
-            (Some(overflow), _) => overflow,
-            (none, None) => none.insert((SpillFile::create(run)?, Vec::new())),
-            (None, Some(room)) => {
-                self.room = room;
-                self.rows.push(row);
+        self.held += footprint(&row);
+        let (file, starts) = match &mut self.overflow {
+            Some(overflow) => overflow,
+            none if self.held > self.memory.room(run) => none.insert((SpillFile::create(run)?, Vec::new())),
+            None => {
+                self.rows.push(row.kept());
                 return Ok(());
             }
         };

@@ -34,6 +34,9 @@ pub struct Config {
     pub oplog_size: Option<u64>,
     /// Bytes of memory to stay within. The default follows the container's limit.
     pub memory_budget: Option<u64>,
+    /// Has the program's allocator give its free memory back to the system. It is called when work has
+    /// ended, and near the budget.
+    pub trim_heap: Option<fn()>,
     /// Operations that take this long are logged.
     pub slow_threshold: Duration,
     /// Server parameters, as `--setParameter` takes them.
@@ -100,6 +103,7 @@ impl Config {
             scripting: true,
             oplog_size: None,
             memory_budget: None,
+            trim_heap: None,
             slow_threshold: Duration::from_millis(100),
             parameters: Vec::new(),
             command_line: CommandLine { arguments: Vec::new(), parsed: serde_json::Map::new().into() },
@@ -125,6 +129,20 @@ impl Config {
     pub fn with_parameter(mut self, name: &str, value: impl ToString) -> Self {
         self.parameters.push((name.into(), value.to_string()));
         self
+    }
+
+    pub(crate) fn memory(&self) -> u64 {
+        self.memory_budget.unwrap_or_else(crate::host::default_memory_budget)
+    }
+
+    /// The store's share of the memory budget. The rest is for the program, queries and messages.
+    pub(crate) fn store_memory(&self) -> u64 {
+        self.memory() / 8 * 5
+    }
+
+    /// What one sort, group or index build may hold.
+    pub(crate) fn working_memory(&self) -> usize {
+        usize::try_from(self.store_memory() / 8).unwrap_or(usize::MAX)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
 /// What `uname` reports.
 pub struct Kernel {
@@ -29,6 +30,8 @@ pub struct Process {
     pub resident: u64,
     pub mapped: u64,
     pub page_faults: i64,
+    /// The processor time so far, in hundredths of a second.
+    pub ticks: u64,
 }
 
 /// Zeros where there is no `/proc`.
@@ -36,8 +39,8 @@ pub fn process() -> Process {
     let status = fs::read_to_string("/proc/self/stat").unwrap_or_default();
     // Fields are counted from the one after the name, which may hold spaces.
     let field = |at| status.rsplit(") ").next()?.split(' ').nth(at)?.parse::<u64>().ok();
-    let [page_faults, mapped, pages] = [9, 20, 21].map(|at| field(at).unwrap_or(0));
-    Process { resident: pages * page_size(), mapped, page_faults: page_faults as i64 }
+    let [page_faults, user, system, mapped, pages] = [9, 11, 12, 20, 21].map(|at| field(at).unwrap_or(0));
+    Process { resident: pages * page_size(), mapped, page_faults: page_faults as i64, ticks: user + system }
 }
 
 /// The used and total bytes of the file system that holds `path`.
@@ -54,7 +57,9 @@ pub fn disk_space(path: &Path) -> (u64, u64) {
 }
 
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 pub fn page_size() -> u64 {
@@ -85,7 +90,9 @@ pub fn container_memory() -> Option<u64> {
 
 /// A container is all ours, less a margin; a machine is shared.
 pub fn default_memory_budget() -> u64 {
-    container_memory().map_or(physical_memory() / 2, |limit| limit / 4 * 3)
+    static BUDGET: LazyLock<u64> =
+        LazyLock::new(|| container_memory().map_or(physical_memory() / 2, |limit| limit / 4 * 3));
+    *BUDGET
 }
 
 /// Such as "Debian GNU/Linux 12 (bookworm)"; empty if the system does not say.

@@ -18,7 +18,7 @@ use crate::monitoring::prometheus;
 use crate::net::{self, Sockets};
 use crate::parameters::Parameters;
 use crate::state::State;
-use crate::{MONGODB_VERSION, VERSION, host, seed, topology};
+use crate::{MONGODB_VERSION, VERSION, seed, topology};
 
 /// How long a shutdown waits for operations that it has killed.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(2);
@@ -176,9 +176,7 @@ impl Stopper {
 }
 
 fn open_store(config: &Config) -> pulkdb_storage::Result<Arc<dyn Store>> {
-    // The other half is for queries, cursors and connections.
-    let cache_bytes = config.memory_budget.unwrap_or_else(host::default_memory_budget) / 2;
-    let options = Options { cache_bytes, oplog_bytes: config.oplog_size };
+    let options = Options { cache_bytes: config.store_memory(), oplog_bytes: config.oplog_size };
     match &config.storage {
         Storage::Memory => Ok(pulkdb_storage::memory(options)),
         Storage::Directory(directory) => pulkdb_storage::open(directory, options),

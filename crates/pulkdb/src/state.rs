@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use pulkdb_engine::{Engine, storage_error};
@@ -28,6 +28,8 @@ pub struct State {
     pub store: Arc<dyn Store>,
     pub engine: Arc<Engine>,
     pub clients: Clients,
+    /// The id of the client that sent the latest request.
+    pub last_client: AtomicU64,
     pub sessions: Sessions,
     pub counters: Counters,
     pub profiler: Profiler,
@@ -50,12 +52,14 @@ impl State {
         stopper: Stopper,
     ) -> Result<Self> {
         let engine = Engine::new(store.clone());
+        engine.working_memory.store(config.working_memory(), Relaxed);
         if let Storage::Directory(directory) = &config.storage {
             engine.spill_directory.get_or_init(|| directory.clone());
         }
         let state = Self {
             topology: Topology::new(config.replica_set.clone()),
             clients: Clients::default(),
+            last_client: AtomicU64::new(0),
             sessions: Sessions::default(),
             counters: Counters::default(),
             profiler: Profiler::new(config.slow_threshold),

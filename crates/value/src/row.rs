@@ -40,6 +40,11 @@ impl Meta {
 }
 
 impl Row {
+    /// The row for keeping: a small document is copied, so that it does not keep its whole page alive.
+    pub fn kept(self) -> Self {
+        if self.document.size() < 8 << 10 { Self { document: self.document.detach(), ..self } } else { self }
+    }
+
     /// The same record and metadata around another document.
     #[inline]
     pub fn with_document(&self, document: Document) -> Self {

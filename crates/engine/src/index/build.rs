@@ -9,7 +9,7 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use pulkdb_pipeline::share_out;
+use pulkdb_pipeline::{Source, share_out};
 use pulkdb_storage::Direction;
 use pulkdb_value::{Code, Context, Document, Namespace, Result, bail, display, ensure, error};
 
@@ -19,7 +19,9 @@ use crate::{Access, Collection, Engine, EventKind, Txn};
 
 const MAX_INDEXES: usize = 64;
 const BATCH_DOCUMENTS: usize = 1 << 18;
-const BATCH_BYTES: usize = 64 << 20;
+const BATCH_BYTES: usize = 128 << 20;
+/// About what an entry takes on its way from a document to the store.
+const ENTRY_BYTES: usize = 128;
 /// Batches smaller than this are not worth waking other threads for.
 const PARALLEL_DOCUMENTS: usize = 2048;
 
@@ -214,13 +216,13 @@ impl Build<'_> {
     fn index_batch(&self, txn: &mut Txn, cx: &Context, last: u64) -> Result<u64> {
         txn.writable(self.namespace)?;
         let before = self.collection(txn)?;
-        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let (mut rows, mut bytes, room) = (Vec::new(), 0, BATCH_BYTES.min(txn.working_memory()));
         let (start, end) = (record_key(self.next), record_key(last));
         let range = (Bound::Included(&start[..]), Bound::Included(&end[..]));
         let finished = txn.visit(before.records, range, Direction::Forward, |key, value| {
-            bytes += value.len();
+            bytes += value.len() + ENTRY_BYTES * self.spaces.len();
             rows.push((record_id(key), Document::from_stored(value)));
-            cx.check().map(|()| rows.len() < self.batch && bytes < BATCH_BYTES)
+            cx.check().map(|()| rows.len() < self.batch && bytes < room)
         })?;
 
         let slots: Vec<_> = (0..before.indexes.len())

@@ -83,7 +83,7 @@ impl CollectionScan {
             let mut matches = Vec::new();
             // An error counts only if the reader gets that far.
             let outcome = cursors::for_each(part, run, |row| {
-                matches.push(row);
+                matches.push(row.kept());
                 Ok(())
             });
             Ok((matches, outcome))

@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use pulkdb_value::{Code, error};
 use pulkdb_wire::{Compressor, Envelope, Format, Incoming, Legacy, MAX_MESSAGE_SIZE, Message, Packet};
 use tokio::sync::oneshot;
@@ -22,11 +24,18 @@ use crate::state::State;
 /// Validating a message of this size takes too long to keep other connections waiting.
 const LARGE_MESSAGE: usize = 1 << 20;
 
+/// Waking a core can cost more than a small request. So the server stays awake this long for a client that
+/// has it to itself and has been this prompt.
+const PROMPT: Duration = Duration::from_micros(80);
+/// How many prompt requests in a row, with no other client's between them, show that.
+const PROMPT_STREAK: u32 = 4;
+
 /// A client's place on the server, given up when this is dropped.
 pub struct Connection {
     pub state: Arc<State>,
     client: Arc<Client>,
     replies: i32,
+    prompt_requests: u32,
 }
 
 impl Connection {
@@ -37,7 +46,7 @@ impl Connection {
             warn!(target: "network", limit, "Connection refused because there are too many open connections");
             return None;
         };
-        let connection = Self { state: state.clone(), client, replies: 0 };
+        let connection = Self { state: state.clone(), client, replies: 0, prompt_requests: 0 };
         connection.trace("Connection accepted");
         Some(connection)
     }
@@ -77,8 +86,20 @@ impl Connection {
         }
     }
 
-    async fn serve_request(&mut self, stream: &mut Stream<impl Socket>) -> io::Result<()> {
+    async fn next_frame(&mut self, stream: &mut Stream<impl Socket>) -> io::Result<Bytes> {
+        let end = Instant::now() + PROMPT;
+        if self.prompt_requests >= PROMPT_STREAK && crate::host::cores() > 1 {
+            stream.watch(end).await?;
+        }
         let frame = stream.read(|| self.size_limit()).await?;
+        let is_alone = self.state.last_client.swap(self.client.id, Relaxed) == self.client.id;
+        self.prompt_requests =
+            if is_alone && Instant::now() < end { self.prompt_requests.saturating_add(1) } else { 0 };
+        Ok(frame)
+    }
+
+    async fn serve_request(&mut self, stream: &mut Stream<impl Socket>) -> io::Result<()> {
+        let frame = self.next_frame(stream).await?;
         let packet = Packet::open(frame, self.size_limit()).map_err(io::Error::other)?;
         let enabled = |codec| codec == Compressor::Noop || self.state.config.compressors.contains(&codec);
         if !packet.compressor.is_none_or(enabled) {

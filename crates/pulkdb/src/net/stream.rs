@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use pulkdb_wire::{Frame, frame_length};
@@ -59,6 +59,18 @@ impl<S: Socket> Stream<S> {
             false => self.pending.split_to(length),
         };
         Ok(frame.freeze())
+    }
+
+    /// Keeps this thread awake until bytes arrive, or at most until `end`. Other tasks run meanwhile.
+    pub async fn watch(&mut self, end: Instant) -> io::Result<()> {
+        while self.pending.is_empty() && Instant::now() < end {
+            tokio::select! {
+                biased;
+                filled = self.fill() => filled?,
+                () = tokio::task::yield_now() => {}
+            }
+        }
+        Ok(())
     }
 
     /// Finishes if the client leaves. One that has sent its next request is taken to be there.
