@@ -103,8 +103,17 @@ impl SortPattern {
 
     /// Appends bytes that order rows as the pattern does.
     pub fn append_key(&self, row: &Row, collation: Option<&Collation>, out: &mut Vec<u8>) -> Result<()> {
-        for (key, progress) in self.keys.iter().zip(self.resolve(row, collation)?.iter()) {
-            key::encode_directed(progress.value, key.descending, collation, out);
+        let start = out.len();
+        for key in &self.keys {
+            let Progress { value, next: None } = self.reach(key, row) else {
+                // Arrays are expanded for all the keys together.
+                out.truncate(start);
+                for (key, progress) in self.keys.iter().zip(self.resolve(row, collation)?) {
+                    key::encode_directed(progress.value, key.descending, collation, out);
+                }
+                break;
+            };
+            key::encode_directed(value, key.descending, collation, out);
         }
         Ok(())
     }
@@ -114,26 +123,23 @@ impl SortPattern {
         Ok(self.resolve(row, collation)?.iter().map(|progress| progress.value).collect())
     }
 
-    #[inline]
     fn resolve<'a>(&self, row: &'a Row, collation: Option<&Collation>) -> Result<Candidate<'a>> {
-        let mut candidate = Candidate::new();
-        for key in &self.keys {
-            candidate.push(match &key.source {
-                // mongod takes `_id` alone for its index, which expects no array, though a `$group` can make one.
-                SortSource::Field(path) if self.keys.len() == 1 && path.as_str() == "_id" => {
-                    settled(row.document.get_ref("_id"))
-                }
-                SortSource::Field(path) => advance(path, row.document.get_ref(path.part(0)), 1),
-                SortSource::Meta(kind) => {
-                    let found = row.meta.iter().flat_map(|all| all.iter()).find(|(known, _)| known == kind);
-                    settled(found.map_or(ValueRef::Missing, |(_, value)| value.as_ref()))
-                }
-            });
-        }
-        if candidate.iter().all(|progress| progress.next.is_none()) {
-            Ok(candidate)
-        } else {
-            self.expand(candidate, collation)
+        self.expand(self.keys.iter().map(|key| self.reach(key, row)).collect(), collation)
+    }
+
+    /// Follows one key to its value, or to an array.
+    #[inline(always)]
+    fn reach<'a>(&self, key: &SortKey, row: &'a Row) -> Progress<'a> {
+        match &key.source {
+            // mongod takes `_id` alone for its index, which expects no array, though a `$group` can make one.
+            SortSource::Field(path) if self.keys.len() == 1 && path.as_str() == "_id" => {
+                settled(row.document.get_ref("_id"))
+            }
+            SortSource::Field(path) => advance(path, row.document.get_ref(path.part(0)), 1),
+            SortSource::Meta(kind) => {
+                let found = row.meta.iter().flat_map(|all| all.iter()).find(|(known, _)| known == kind);
+                settled(found.map_or(ValueRef::Missing, |(_, value)| value.as_ref()))
+            }
         }
     }
 

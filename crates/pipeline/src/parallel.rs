@@ -2,17 +2,27 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{panic, thread};
+use std::thread;
 
-use pulkdb_value::{Code, Context, Result, error};
+use pulkdb_value::{Context, Result};
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{Cursor, Run};
 
 const STACK_SIZE: usize = 16 * 1024 * 1024;
 
-/// The threads that may still be started, by all queries together.
-static SPARE: LazyLock<AtomicUsize> =
-    LazyLock::new(|| AtomicUsize::new(thread::available_parallelism().map_or(0, |cores| cores.get() - 1)));
+/// The threads that no query is using.
+static SPARE: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(other_cores()));
+
+/// Started by the first query that needs it. A new thread for each would often begin on the busy core.
+static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    let pool = ThreadPoolBuilder::new().num_threads(other_cores()).stack_size(STACK_SIZE);
+    pool.thread_name(|_| "pulkdb-query".into()).build().ok()
+});
+
+fn other_cores() -> usize {
+    thread::available_parallelism().map_or(0, |cores| cores.get() - 1)
+}
 
 /// Some of the spare threads, until dropped.
 struct Lease(usize);
@@ -44,29 +54,25 @@ pub fn share_out<P: Send, T: Send>(
     work: impl Fn(P, usize) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let lease = Lease(SPARE.swap(0, Relaxed));
-    let mut parts = divide(lease.0 + 1)?.into_iter();
+    let parts = divide(lease.0 + 1)?;
     let (count, work) = (parts.len(), &work);
-    let Some(first) = parts.next() else { return Ok(Vec::new()) };
-    if count == 1 {
+    let Some(pool) = (count > 1).then(|| POOL.as_ref()).flatten() else {
         drop(lease);
-        return Ok(vec![work(first, 1)?]);
-    }
+        return parts.into_iter().map(|part| work(part, count)).collect();
+    };
+    let mut answers = Vec::from_iter((0..count).map(|_| None));
     cx.blocking(|| {
-        thread::scope(|scope| {
-            let start = |part| {
-                thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, move || {
+        pool.in_place_scope(|scope| {
+            let mut jobs = parts.into_iter().zip(&mut answers);
+            let first = jobs.next();
+            for (part, answer) in jobs {
+                scope.spawn(move |_| {
                     let _current = cx.enter();
-                    work(part, count)
-                })
-            };
-            let threads: Vec<_> = parts.map(start).collect();
-            let mut answers = vec![work(first, count)];
-            for thread in threads {
-                let thread =
-                    thread.map_err(|cause| error!(Code::InternalError, "cannot start a thread: {cause}"))?;
-                answers.push(thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
+                    *answer = Some(work(part, count));
+                });
             }
-            answers.into_iter().collect()
-        })
-    })
+            first.into_iter().for_each(|(part, answer)| *answer = Some(work(part, count)));
+        });
+    });
+    answers.into_iter().flatten().collect()
 }
