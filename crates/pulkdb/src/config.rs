@@ -34,8 +34,8 @@ pub struct Config {
     pub oplog_size: Option<u64>,
     /// Bytes of memory to stay within. The default follows the container's limit.
     pub memory_budget: Option<u64>,
-    /// Has the program's allocator give its free memory back to the system. It is called when work has
-    /// ended, and near the budget.
+    /// Has the program's allocator give its free memory back to the system. With it the server takes the whole
+    /// process's memory for its own, and shrinks its cache to keep that within the budget.
     pub trim_heap: Option<fn()>,
     /// Operations that take this long are logged.
     pub slow_threshold: Duration,
@@ -142,7 +142,7 @@ impl Config {
 
     /// What one sort, group or index build may hold.
     pub(crate) fn working_memory(&self) -> usize {
-        usize::try_from(self.store_memory() / 8).unwrap_or(usize::MAX)
+        usize::try_from(self.store_memory() / 10).unwrap_or(usize::MAX)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ending what clients have left behind, deleting documents that have expired, and giving back memory.
+//! Ending what clients have left behind, and deleting documents that have expired.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tracing::warn;
 
 use crate::parameters::Parameter;
 use crate::state::State;
-use crate::{host, sessions};
+use crate::{memory, sessions};
 
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_SWEEP: u64 = 300;
@@ -16,7 +16,7 @@ const TICKS_PER_SWEEP: u64 = 300;
 pub async fn run(server: Arc<State>) {
     tokio::spawn(expire_documents(server.clone()));
     if let Some(trim) = server.config.trim_heap {
-        tokio::spawn(trim_heap(trim, server.config.memory()));
+        tokio::spawn(memory::watch(server.clone(), trim));
     }
     for tick in 1_u64.. {
         tokio::time::sleep(TICK).await;
@@ -41,23 +41,6 @@ async fn expire_documents(server: Arc<State>) {
             }
             last_pass = Instant::now();
         }
-    }
-}
-
-/// An allocator keeps freed memory for the next burst of work, and only notices that none has come when it is
-/// next called.
-async fn trim_heap(trim: fn(), budget: u64) {
-    let (mut last_ticks, mut trimmed_at, mut pause) = (0, 0, TICK / 5);
-    loop {
-        tokio::time::sleep(pause).await;
-        let process = host::process();
-        let is_idle = std::mem::replace(&mut last_ticks, process.ticks) == process.ticks;
-        let is_tight = process.resident > budget / 8 * 7;
-        if process.ticks != trimmed_at && (is_idle || is_tight) {
-            trimmed_at = process.ticks;
-            _ = tokio::task::spawn_blocking(trim).await;
-        }
-        pause = if is_tight && !is_idle { TICK / 50 } else { TICK / 5 };
     }
 }
 

@@ -21,6 +21,7 @@ mod fail_points;
 mod host;
 mod housekeeping;
 pub mod log;
+mod memory;
 mod monitoring;
 mod net;
 mod parameters;

@@ -199,7 +199,7 @@ fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String>
     let set = settings.text("replication.replSet").or(settings.text("replication.replSetName"));
     config.replica_set = set.map(|set| set.split_once('/').map_or(set, |(name, _)| name).into());
     config.oplog_size = settings.integer("replication.oplogSizeMB").map(|megabytes| megabytes << 20);
-    config.trim_heap = Some(|| mimalloc::collect(true));
+    config.trim_heap = Some(crate::allocator::trim);
     config.memory_budget = settings.integer("storage.memoryBudgetMB").map(|megabytes| megabytes << 20);
 
     config.auth = settings.text("security.authorization") == Some("enabled");

@@ -7,6 +7,8 @@ mod compatibility;
 mod concurrency;
 mod durability;
 mod fixtures;
+#[cfg(target_os = "linux")]
+mod footprint;
 mod format;
 mod histories;
 mod interruption;

@@ -6,14 +6,18 @@ use crate::Options;
 use crate::local::State;
 
 /// sled's buffers, and the nodes that it has yet to evict.
-const SLED_BYTES: usize = 32 << 20;
+const SLED_BYTES: usize = 40 << 20;
 /// sled also keeps track of each node, which takes one part in this many of their size.
-const SLED_TRACKING: usize = 32;
+const SLED_TRACKING: usize = 48;
+/// About how much larger a page is decoded than stored.
+const EXPANSION: usize = 3;
 const MIN_DELTA_BYTES: usize = 16 << 20;
 const MAX_DELTA_BYTES: usize = 256 << 20;
 
 pub(super) struct Budget {
     bytes: usize,
+    /// What the rest of the program has asked to have of that.
+    left_bytes: AtomicUsize,
     /// The length of the pages that the last checkpoint uses.
     stored_bytes: AtomicUsize,
     /// What writes took when the cache was last sized.
@@ -23,7 +27,7 @@ pub(super) struct Budget {
 impl Budget {
     pub fn new(options: &Options) -> Self {
         let bytes = usize::try_from(options.cache_bytes).unwrap_or(usize::MAX);
-        Self { bytes, stored_bytes: 0.into(), buffered_bytes: 0.into() }
+        Self { bytes, left_bytes: 0.into(), stored_bytes: 0.into(), buffered_bytes: 0.into() }
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -42,6 +46,11 @@ impl Budget {
         self.size_cache(state);
     }
 
+    pub fn leave(&self, bytes: u64, state: &State) {
+        self.left_bytes.store(usize::try_from(bytes).unwrap_or(usize::MAX), Relaxed);
+        self.size_cache(state);
+    }
+
     /// Whether writes have grown or shrunk enough to call for [`Self::size_cache`].
     pub fn is_stale(&self, buffered_bytes: usize) -> bool {
         buffered_bytes.abs_diff(self.buffered_bytes.load(Relaxed)) > self.bytes / 64
@@ -50,10 +59,21 @@ impl Budget {
     pub fn size_cache(&self, state: &State) {
         let (buffered, stored) = (state.delta_bytes + state.frozen_bytes, self.stored_bytes.load(Relaxed));
         self.buffered_bytes.store(buffered, Relaxed);
+        let bytes = self.bytes.saturating_sub(self.left_bytes.load(Relaxed));
         // The leaves of a delta are about two thirds full.
-        let taken = buffered + buffered / 2 + SLED_BYTES + stored / SLED_TRACKING;
+        let left_by = |writes: usize| {
+            bytes.saturating_sub(writes + writes / 2 + SLED_BYTES + stored / SLED_TRACKING)
+        };
+        // Evicting decoded pages gives the system little back, so they make do with what is always there.
+        let certain = left_by(self.delta_bytes() * 5 / 2);
+        let all_fit = stored.saturating_mul(EXPANSION) <= certain;
+        let decoded = match all_fit {
+            true => certain,
+            false => certain.saturating_sub(stored).max(self.bytes / 10),
+        };
         if let Some(generation) = &state.generation {
-            generation.pages.cache_within(self.bytes.saturating_sub(taken).max(self.bytes / 8), stored);
+            let rest = if all_fit { 0 } else { left_by(buffered).saturating_sub(decoded) };
+            generation.pages.cache_within(decoded, rest);
         }
     }
 }

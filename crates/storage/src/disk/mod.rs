@@ -240,6 +240,10 @@ impl Store for DiskStore {
         }
     }
 
+    fn leave_memory(&self, bytes: u64) {
+        self.disk.budget.leave(bytes, &self.disk.head.latest());
+    }
+
     fn checkpoint(&self) -> Result<()> {
         self.disk.write_pages(Checkpointer::checkpoint)
     }

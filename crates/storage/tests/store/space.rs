@@ -66,6 +66,17 @@ fn compact_gives_space_back() {
 }
 
 #[test]
+fn a_compaction_that_is_no_longer_wanted_leaves_the_store_as_it_was() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = &*open(directory.path());
+    fill(store, 1, 600, 0);
+    let asked = std::cell::Cell::new(0);
+    assert!(store.compact(&|| asked.replace(asked.get() + 1) < 300).is_err());
+    assert!(!directory.path().join("pages-2").exists() && !store.is_behind());
+    assert!(all(&begin(store), 1) == filled(600, 0));
+}
+
+#[test]
 fn the_sweep_of_a_dropped_space_resumes_after_a_restart() {
     let mut subject = Subject::disk(Options::default());
     fill(&*subject.store, 1, 5000, 0);

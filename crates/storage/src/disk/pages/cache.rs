@@ -1,4 +1,4 @@
-//! Pages kept within a memory budget by the clock algorithm.
+//! Decoded pages, kept within a memory budget by the clock algorithm.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+
+use crate::tree::Leaf;
 
 const SHARDS: usize = 16;
 /// Once the cache is full, a pass lets in one page in this many.
@@ -23,53 +25,63 @@ pub(crate) enum Access {
     Uncached,
 }
 
+impl Access {
+    /// Whether a cache takes in a page that was wanted for this.
+    pub(super) fn admits(self, is_full: bool) -> bool {
+        match self {
+            Self::Lookup => true,
+            Self::Pass => !is_full || fastrand::u32(..PASS_ADMISSION) == 0,
+            Self::Uncached => false,
+        }
+    }
+}
+
 /// It holds nothing until it is given room.
 #[derive(Default)]
-pub(super) struct Cache<T> {
-    shards: [Mutex<Shard<T>>; SHARDS],
+pub(super) struct Cache {
+    shards: [Mutex<Shard>; SHARDS],
     shard_bytes: AtomicUsize,
 }
 
 #[derive(Default)]
-struct Shard<T> {
-    pages: HashMap<u64, Entry<T>>,
+struct Shard {
+    pages: HashMap<u64, Entry>,
     /// Ids in the order that the hand meets them, among them some that were removed.
     clock: VecDeque<u64>,
     bytes: usize,
 }
 
-struct Entry<T> {
-    page: Arc<T>,
+struct Entry {
+    page: Arc<Leaf>,
     bytes: usize,
     used: bool,
 }
 
-impl<T> Cache<T> {
+impl Cache {
     pub fn resize(&self, bytes: usize) {
         if self.shard_bytes.swap(bytes / SHARDS, Relaxed) > bytes / SHARDS {
             self.shards.iter().for_each(|shard| shard.lock().trim(bytes / SHARDS));
         }
     }
 
-    fn shard(&self, id: u64) -> &Mutex<Shard<T>> {
+    fn shard(&self, id: u64) -> &Mutex<Shard> {
         // Large pages take runs of ids, so the low bits alone could all fall in one shard.
         &self.shards[(id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % SHARDS]
     }
 
-    pub fn get(&self, id: u64, access: Access) -> Option<Arc<T>> {
+    pub fn get(&self, id: u64, access: Access) -> Option<Arc<Leaf>> {
         let mut shard = self.shard(id).lock();
         let entry = shard.pages.get_mut(&id).filter(|_| access != Access::Uncached)?;
         entry.used |= access == Access::Lookup;
         Some(entry.page.clone())
     }
 
-    /// Offers a page that takes `bytes` of memory.
-    pub fn insert(&self, id: u64, page: &Arc<T>, bytes: usize, access: Access) {
-        let room = self.shard_bytes.load(Relaxed).checked_sub(bytes);
-        let Some(room) = room.filter(|_| access != Access::Uncached) else { return };
+    pub fn insert(&self, id: u64, page: &Arc<Leaf>, access: Access) {
+        // The allocator rounds sizes up.
+        let bytes = page.memory() + page.memory() / 8;
+        let Some(room) = self.shard_bytes.load(Relaxed).checked_sub(bytes) else { return };
         let shard = &mut *self.shard(id).lock();
-        let crowded = shard.bytes > room && access == Access::Pass && fastrand::u32(..PASS_ADMISSION) != 0;
-        if crowded || shard.pages.contains_key(&id) {
+        if !access.admits(shard.bytes > room) || shard.pages.contains_key(&id) {
             return;
         }
         shard.trim(room);
@@ -90,7 +102,7 @@ impl<T> Cache<T> {
     }
 }
 
-impl<T> Shard<T> {
+impl Shard {
     fn trim(&mut self, room: usize) {
         while self.bytes > room
             && let Some(oldest) = self.clock.pop_front()

@@ -39,10 +39,9 @@ pub(crate) fn encode(page: &Leaf, id: u64) -> Vec<u8> {
     }
     let contents = plain.len();
     lengths.iter().for_each(|column| plain.extend_from_slice(column));
-    let compressed = lz4_flex::block::compress(&plain);
-    let mut out = Vec::with_capacity(compressed.len() + 40);
+    let mut out = Vec::with_capacity(plain.len() + 40);
     [count, bytes, tail, contents, plain.len()].into_iter().for_each(|len| put_number(&mut out, len as u64));
-    put_bytes(&mut out, &compressed);
+    put_bytes(&mut out, &lz4_flex::block::compress(&plain));
     seal(&mut out, id);
     out
 }

@@ -9,11 +9,15 @@ mod cache;
 mod chunks;
 pub(super) mod format;
 mod read;
+mod ring;
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::codec::{Reader, put_number};
 use super::directory;
@@ -23,12 +27,11 @@ pub(super) use builder::Builder;
 pub(super) use cache::Access;
 use cache::Cache;
 use chunks::{CHUNK_BYTES, Chunks};
+use ring::Ring;
 
 /// The size that pages are filled to, before compression. Larger ones compress better, and cost more to
 /// read on a miss.
 const PAGE_BYTES: usize = 16 << 10;
-/// About how much larger a page is decoded than stored.
-const EXPANSION: usize = 3;
 
 /// Where a page is, and how far above the leaves.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,10 +71,10 @@ pub(crate) struct Root {
 
 pub(crate) struct Pages {
     chunks: Chunks,
-    decoded: Cache<Leaf>,
+    decoded: Cache,
     /// Pages as they are stored, when there is no room for them all decoded. Decoding one costs a fifth of
     /// reading it from sled.
-    stored: Cache<Vec<u8>>,
+    stored: Mutex<Ring>,
     next_id: AtomicU64,
     /// Whether the files are to be deleted once nothing reads them.
     discarded: AtomicBool,
@@ -82,37 +85,29 @@ impl Pages {
         Self {
             chunks: Chunks::new(path),
             decoded: Cache::default(),
-            stored: Cache::default(),
+            stored: Mutex::default(),
             next_id: next_id.into(),
             discarded: false.into(),
         }
     }
 
-    /// Shares out the memory for caching pages whose stored lengths add up to `stored_bytes`.
-    pub fn cache_within(&self, bytes: usize, stored_bytes: usize) {
-        let all_fit = stored_bytes.saturating_mul(EXPANSION) <= bytes;
-        let stored = if all_fit { 0 } else { (stored_bytes + stored_bytes / 8).min(bytes - bytes / 6) };
-        self.stored.resize(stored);
-        self.decoded.resize(bytes - stored);
+    /// Sets how many bytes of pages are cached in each form.
+    pub fn cache_within(&self, decoded: usize, stored: usize) {
+        self.decoded.resize(decoded);
+        self.stored.lock().resize(stored);
     }
 
     fn load(&self, page: PageRef, access: Access) -> Result<Arc<Leaf>> {
         if let Some(cached) = self.decoded.get(page.id, access) {
             return Ok(cached);
         }
-        let stored = match self.stored.get(page.id, access) {
-            Some(cached) => cached,
-            None => Arc::new(self.chunks.read(page.ids())?),
-        };
+        let cached = self.stored.lock().get(page.id, access);
+        let stored = cached.map_or_else(|| self.chunks.read(page.ids()).map(Bytes::from), Ok)?;
         let fault = || self.damage(page, if stored.is_empty() { "is missing" } else { "fails its checksum" });
         let leaf = Arc::new(format::decode(&stored, page.id).ok_or_else(fault)?);
-        self.cache(page.id, &leaf, &stored, access);
+        self.decoded.insert(page.id, &leaf, access);
+        self.stored.lock().insert(page.id, &stored, access);
         Ok(leaf)
-    }
-
-    fn cache(&self, id: u64, leaf: &Arc<Leaf>, stored: &Arc<Vec<u8>>, access: Access) {
-        self.decoded.insert(id, leaf, allocated(leaf.memory()), access);
-        self.stored.insert(id, stored, allocated(stored.capacity()), access);
     }
 
     fn damage(&self, page: PageRef, what: &str) -> Error {
@@ -122,11 +117,12 @@ impl Pages {
     /// Only one thread writes at a time.
     fn store(&self, leaf: Leaf, height: u8, access: Access) -> Result<PageRef> {
         let id = self.next_id();
-        let stored = Arc::new(format::encode(&leaf, id));
+        let stored = format::encode(&leaf, id);
         let page = PageRef { id, len: stored.len() as u32, height };
         self.next_id.store(page.ids().end, Relaxed);
         self.chunks.write(id, &stored)?;
-        self.cache(id, &Arc::new(leaf), &stored, access);
+        self.decoded.insert(id, &Arc::new(leaf), access);
+        self.stored.lock().insert(id, &stored, access);
         Ok(page)
     }
 
@@ -145,7 +141,7 @@ impl Pages {
 
     pub fn forget(&self, id: u64) {
         self.decoded.remove(id);
-        self.stored.remove(id);
+        self.stored.lock().remove(id);
     }
 
     pub fn remove(&self, ids: &[u64]) -> Result<()> {
@@ -154,7 +150,7 @@ impl Pages {
     }
 
     pub fn cached_bytes(&self) -> u64 {
-        (self.decoded.bytes() + self.stored.bytes()) as u64
+        (self.decoded.bytes() + self.stored.lock().bytes()) as u64
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -173,11 +169,6 @@ impl Pages {
             let _ = std::fs::remove_dir_all(&self.chunks.path);
         }
     }
-}
-
-/// What a cached page of this size costs, with its entry and the allocator's rounding.
-fn allocated(bytes: usize) -> usize {
-    bytes + bytes / 8 + 128
 }
 
 impl Drop for Pages {

@@ -1,0 +1,43 @@
+//! Keeping the program's resident memory within its budget.
+//!
+//! What the allocator, sled and the queries under way take cannot be known beforehand. So it is measured,
+//! and the store's cache makes up the difference.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::host;
+use crate::state::State;
+
+const CALM_PAUSE: Duration = Duration::from_millis(200);
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+
+/// `trim` has the allocator give back its free memory, which it would otherwise keep until it is next busy.
+pub async fn watch(server: Arc<State>, trim: fn()) {
+    let (budget, share) = (server.config.memory(), server.config.store_memory());
+    // The rest of the budget is for bursts between two looks.
+    let aim = budget / 4 * 3;
+    let (mut last_ticks, mut trimmed_at, mut shortfall, mut pause) = (0, 0, 0, CALM_PAUSE);
+    loop {
+        tokio::time::sleep(pause).await;
+        let host::Process { resident, ticks, .. } = host::process();
+        let is_idle = std::mem::replace(&mut last_ticks, ticks) == ticks;
+        pause = if resident > budget / 2 { BUSY_PAUSE } else { CALM_PAUSE };
+        let before = shortfall;
+        if resident > aim && !is_idle {
+            shortfall = (shortfall + (resident - aim) / 4).min(share / 2);
+        } else {
+            shortfall = shortfall.saturating_sub(aim.saturating_sub(resident) / 16);
+        }
+        let must_trim = ticks != trimmed_at && (is_idle || resident > aim + budget / 32);
+        if must_trim || shortfall != before {
+            let store = server.store.clone();
+            let release = move || {
+                store.leave_memory(shortfall);
+                must_trim.then(trim);
+            };
+            _ = tokio::task::spawn_blocking(release).await;
+            trimmed_at = if must_trim { ticks } else { trimmed_at };
+        }
+    }
+}
