@@ -62,10 +62,9 @@ unsafe impl GlobalAlloc for Allocator {
 pub fn configure() {
     // A thread that takes back the pages it once used sits on their free blocks while others need them.
     mimalloc::option_set(mimalloc::sys::mi_option_page_reclaim_on_free, -1);
-    // SAFETY: these only set numbers. The threads share few heaps, which shrink only when trimmed.
+    // SAFETY: these only set numbers. They keep the heaps from growing and shrinking with every block.
     #[cfg(target_env = "gnu")]
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
     }

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::spawn_blocking;
+
 use crate::host;
 use crate::state::State;
 
@@ -20,24 +22,19 @@ pub async fn watch(server: Arc<State>, trim: fn()) {
     let (mut last_ticks, mut trimmed_at, mut shortfall, mut pause) = (0, 0, 0, CALM_PAUSE);
     loop {
         tokio::time::sleep(pause).await;
-        let host::Process { resident, ticks, .. } = host::process();
+        let host::Process { mut resident, ticks, .. } = host::process();
         let is_idle = std::mem::replace(&mut last_ticks, ticks) == ticks;
         pause = if resident > budget / 2 { BUSY_PAUSE } else { CALM_PAUSE };
         let before = shortfall;
-        if resident > aim && !is_idle {
-            shortfall = (shortfall + (resident - aim) / 4).min(share / 2);
-        } else {
-            shortfall = shortfall.saturating_sub(aim.saturating_sub(resident) / 16);
+        if ticks != trimmed_at && (is_idle || resident > aim + budget / 32) {
+            _ = spawn_blocking(trim).await;
+            host::Process { resident, ticks: trimmed_at, .. } = host::process();
+            shortfall = (shortfall + resident.saturating_sub(aim) / 2).min(share / 2);
         }
-        let must_trim = ticks != trimmed_at && (is_idle || resident > aim + budget / 32);
-        if must_trim || shortfall != before {
+        shortfall = shortfall.saturating_sub(aim.saturating_sub(resident) / 16);
+        if shortfall != before {
             let store = server.store.clone();
-            let release = move || {
-                store.leave_memory(shortfall);
-                must_trim.then(trim);
-            };
-            _ = tokio::task::spawn_blocking(release).await;
-            trimmed_at = if must_trim { ticks } else { trimmed_at };
+            _ = spawn_blocking(move || store.leave_memory(shortfall)).await;
         }
     }
 }

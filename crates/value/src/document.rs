@@ -61,8 +61,8 @@ pub(crate) fn nul_position(bytes: &[u8]) -> usize {
 pub(crate) fn value_size(tag: u8, bytes: &[u8]) -> Option<usize> {
     const REGEX: u8 = 11;
     const UNKNOWN: u8 = u8::MAX;
-    // By type: a fixed size, and whether the length that starts the value is added to it. A table
-    // costs less than a branch that the processor cannot predict.
+    // By type: a fixed size, and whether the length that starts the value is added to it. That is a
+    // branch, so that skipping a fixed size need not wait for a load.
     const SIZES: [(u8, bool); 256] = {
         let mut table = [(UNKNOWN, false); 256];
         let mut tag = 0;
@@ -86,7 +86,8 @@ pub(crate) fn value_size(tag: u8, bytes: &[u8]) -> Option<usize> {
     };
     match SIZES[usize::from(tag)] {
         (UNKNOWN, _) => regex_size(bytes).filter(|_| tag == REGEX),
-        (fixed, counted) => Some(usize::from(fixed) + length_at(bytes, 0) * usize::from(counted)),
+        (fixed, false) => Some(fixed.into()),
+        (fixed, true) => Some(usize::from(fixed) + length_at(bytes, 0)),
     }
 }
 

@@ -50,8 +50,17 @@ pub(super) struct Chunks {
 }
 
 /// The key that holds a chunk, for a `place` of 0, and the empty ones after it.
-fn key(id: u64, place: u64) -> [u8; 8] {
-    id.wrapping_mul(KEYS_PER_CHUNK).wrapping_add(place).to_be_bytes()
+///
+/// Each new node has sled write out all the keys of its parent again, so they are short. The first two bits
+/// tell the length, which keeps them in order.
+fn key(id: u64, place: u64) -> sled::IVec {
+    let number = id.wrapping_mul(KEYS_PER_CHUNK).wrapping_add(place);
+    let (class, len) = match number {
+        ..0x40_0000 => (0, 3),
+        0x40_0000..0x4000_0000 => (1, 4),
+        _ => (2, 8),
+    };
+    (number | class << (8 * len - 2)).to_be_bytes()[8 - len..].into()
 }
 
 /// Brings nearer the eviction of the node that a chunk of this length is in.
@@ -61,7 +70,8 @@ fn touch(db: &sled::Db, id: u64, len: usize) -> sled::Result<()> {
         return Ok(());
     }
     let touches = (len * CHUNKS_PER_NODE as usize / BYTES_PER_TOUCH).clamp(*TOUCHES.start(), *TOUCHES.end());
-    (0..touches).try_for_each(|_| db.contains_key(key(id, 0)).map(drop))
+    let key = key(id, 0);
+    (0..touches).try_for_each(|_| db.contains_key(&key).map(drop))
 }
 
 impl Chunks {
@@ -280,4 +290,18 @@ fn write_through(path: &Path) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn write_through(_: &Path) -> io::Result<()> {
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_stay_in_order_as_they_grow_longer() {
+        for edge in [1 << 22, 1 << 30] {
+            let ids = edge / KEYS_PER_CHUNK - 2..edge / KEYS_PER_CHUNK + 2;
+            let keys = ids.flat_map(|id| (0..KEYS_PER_CHUNK).map(move |place| key(id, place)));
+            assert!(keys.is_sorted_by(|a, b| a < b));
+        }
+    }
 }

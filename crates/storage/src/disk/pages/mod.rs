@@ -102,11 +102,14 @@ impl Pages {
             return Ok(cached);
         }
         let cached = self.stored.lock().get(page.id, access);
+        let is_cached = cached.is_some();
         let stored = cached.map_or_else(|| self.chunks.read(page.ids()).map(Bytes::from), Ok)?;
         let fault = || self.damage(page, if stored.is_empty() { "is missing" } else { "fails its checksum" });
         let leaf = Arc::new(format::decode(&stored, page.id).ok_or_else(fault)?);
         self.decoded.insert(page.id, &leaf, access);
-        self.stored.lock().insert(page.id, &stored, access);
+        if !is_cached {
+            self.stored.lock().insert(page.id, &stored, access);
+        }
         Ok(leaf)
     }
 
