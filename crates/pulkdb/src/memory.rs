@@ -22,19 +22,23 @@ pub async fn watch(server: Arc<State>, trim: fn()) {
     let (mut last_ticks, mut trimmed_at, mut shortfall, mut pause) = (0, 0, 0, CALM_PAUSE);
     loop {
         tokio::time::sleep(pause).await;
-        let host::Process { mut resident, ticks, .. } = host::process();
+        let host::Process { resident, ticks, .. } = host::process();
         let is_idle = std::mem::replace(&mut last_ticks, ticks) == ticks;
         pause = if resident > budget / 2 { BUSY_PAUSE } else { CALM_PAUSE };
         let before = shortfall;
-        if ticks != trimmed_at && (is_idle || resident > aim + budget / 32) {
-            _ = spawn_blocking(trim).await;
-            host::Process { resident, ticks: trimmed_at, .. } = host::process();
-            shortfall = (shortfall + resident.saturating_sub(aim) / 2).min(share / 2);
-        }
-        shortfall = shortfall.saturating_sub(aim.saturating_sub(resident) / 16);
+        // Trimming alone would do for a moment, but memory that goes and comes back all the time is slow.
+        let is_tight = resident > aim + budget / 16 && !is_idle;
+        shortfall = match is_tight {
+            true => (shortfall + (resident - aim) / 4).min(share / 2),
+            false => shortfall.saturating_sub(aim.saturating_sub(resident) / 32),
+        };
         if shortfall != before {
             let store = server.store.clone();
             _ = spawn_blocking(move || store.leave_memory(shortfall)).await;
+        }
+        if is_tight || is_idle && ticks != trimmed_at {
+            _ = spawn_blocking(trim).await;
+            trimmed_at = host::process().ticks;
         }
     }
 }

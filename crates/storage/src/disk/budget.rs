@@ -61,9 +61,8 @@ impl Budget {
         self.buffered_bytes.store(buffered, Relaxed);
         let bytes = self.bytes.saturating_sub(self.left_bytes.load(Relaxed));
         // The leaves of a delta are about two thirds full.
-        let left_by = |writes: usize| {
-            bytes.saturating_sub(writes + writes / 2 + SLED_BYTES + stored / SLED_TRACKING)
-        };
+        let left_by =
+            |writes: usize| bytes.saturating_sub(writes + writes / 2 + SLED_BYTES + stored / SLED_TRACKING);
         // Evicting decoded pages gives the system little back, so they make do with what is always there.
         let certain = left_by(self.delta_bytes() * 5 / 2);
         let all_fit = stored.saturating_mul(EXPANSION) <= certain;
