@@ -2,6 +2,7 @@
 //! amount of work, and leaves answers that every server must agree on.
 
 mod bulk;
+mod features;
 mod indexes;
 mod large;
 mod process;
@@ -21,6 +22,7 @@ pub static FAMILIES: &[(&str, &[Workload])] = &[
     ("sessions", sessions::WORKLOADS),
     ("bulk", bulk::WORKLOADS),
     ("scans", scans::WORKLOADS),
+    ("features", features::WORKLOADS),
     ("indexes", indexes::WORKLOADS),
     ("ycsb", ycsb::WORKLOADS),
     ("large", large::WORKLOADS),

@@ -50,7 +50,7 @@ pub fn unwind() -> Document {
 }
 
 /// The time for each document of `orders`.
-fn scan(trial: &mut Trial, repeats: i32, command: Document) -> Result<Measurement> {
+pub fn scan(trial: &mut Trial, repeats: i32, command: Document) -> Result<Measurement> {
     data::orders(trial)?;
     Ok(trial.time_each(1, repeats, |_, _| command.clone())?.per(trial.documents()))
 }
