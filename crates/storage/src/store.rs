@@ -202,7 +202,7 @@ pub trait Store: Send + Sync {
 
     fn statistics(&self) -> Statistics;
 
-    /// Has the store cache less, so that this much of [`Options::cache_bytes`] stays unused from now on.
+    /// Has the store cache and buffer less, so that this much of [`Options::cache_bytes`] stays unused from now on.
     fn leave_memory(&self, _bytes: u64) {}
 
     /// Writes every commit so far to the data files.

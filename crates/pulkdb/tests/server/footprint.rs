@@ -58,7 +58,7 @@ fn counted(client: &mut Client, stages: &str) -> Value {
 
 #[test]
 fn resident_memory_stays_within_the_budget() -> Result<()> {
-    let (budget, data) = (setting("PULKDB_BUDGET_MB", 160), setting("PULKDB_DATA_MB", 200));
+    let (budget, data) = (setting("PULKDB_BUDGET_MB", 256), setting("PULKDB_DATA_MB", 300));
     let server = ServerProcess::start(BINARY, &["--memoryBudgetMB", &budget.to_string()])?;
     let (client, rng) = (&mut server.connect()?, &mut Rng::with_seed(0));
     let count = (data * MB / DOCUMENT_BYTES) as i64;

@@ -30,6 +30,10 @@ impl Budget {
         Self { bytes, left_bytes: 0.into(), stored_bytes: 0.into(), buffered_bytes: 0.into() }
     }
 
+    fn available(&self) -> usize {
+        self.bytes.saturating_sub(self.left_bytes.load(Relaxed))
+    }
+
     pub fn stored_bytes(&self) -> u64 {
         self.stored_bytes.load(Relaxed) as u64
     }
@@ -37,7 +41,7 @@ impl Budget {
     /// The size of delta that starts a checkpoint. Scattered writes make a checkpoint rewrite most of an
     /// index however few they are, so the delta grows with the data, which keeps the cost of each write level.
     pub fn delta_bytes(&self) -> usize {
-        let most = (self.bytes / 8).clamp(16 << 10, MAX_DELTA_BYTES);
+        let most = (self.available() / 8).clamp(16 << 10, MAX_DELTA_BYTES);
         self.stored_bytes.load(Relaxed).max(MIN_DELTA_BYTES).min(most)
     }
 
@@ -59,7 +63,7 @@ impl Budget {
     pub fn size_cache(&self, state: &State) {
         let (buffered, stored) = (state.delta_bytes + state.frozen_bytes, self.stored_bytes.load(Relaxed));
         self.buffered_bytes.store(buffered, Relaxed);
-        let bytes = self.bytes.saturating_sub(self.left_bytes.load(Relaxed));
+        let bytes = self.available();
         // The leaves of a delta are about two thirds full.
         let left_by =
             |writes: usize| bytes.saturating_sub(writes + writes / 2 + SLED_BYTES + stored / SLED_TRACKING);
@@ -68,7 +72,7 @@ impl Budget {
         let all_fit = stored.saturating_mul(EXPANSION) <= certain;
         let decoded = match all_fit {
             true => certain,
-            false => certain.saturating_sub(stored).max(self.bytes / 10),
+            false => certain.saturating_sub(stored).max(bytes / 10),
         };
         if let Some(generation) = &state.generation {
             let rest = if all_fit { 0 } else { left_by(buffered).saturating_sub(decoded) };
