@@ -259,7 +259,7 @@ fn fill(stage: &Arc<Group>, input: &mut dyn Cursor, parts: usize, run: Run) -> R
     let (mut rows, mut bytes) = (ROWS_PER_MEASURE, limit);
     cursors::for_each(input, run, |row| {
         table.add(stage, &row, &mut key, run.cx)?;
-        (rows, bytes) = (rows - 1, bytes.saturating_sub(row.document.size() + GROUP_OVERHEAD));
+        (rows, bytes) = (rows - 1, bytes.saturating_sub(row.document.size() + key.len() + GROUP_OVERHEAD));
         if rows > 0 && bytes > 0 {
             return Ok(());
         }
