@@ -142,7 +142,7 @@ impl<'a> Args<'a> {
     }
 
     /// Like [`Args::get`], but a constant, field or variable is only borrowed. The operand must exist.
-    #[inline]
+    #[inline(always)]
     pub fn borrow<'s>(&'s self, index: usize, slot: &'s mut Value) -> Result<ValueRef<'s>> {
         self.check()?;
         self.scope.borrow(&self.call.operands[index], slot)

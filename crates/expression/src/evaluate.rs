@@ -132,7 +132,7 @@ fn follow<'a>(start: ValueRef<'a>, path: &Path, slot: &'a mut Value) -> ValueRef
 }
 
 /// Follows the parts of `path` from `from` on. Stops with the array and the next part if it meets one.
-#[inline]
+#[inline(always)]
 fn descend<'a>(
     mut value: ValueRef<'a>,
     path: &Path,
