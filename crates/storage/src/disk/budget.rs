@@ -11,7 +11,7 @@ const SLED_BYTES: usize = 40 << 20;
 const SLED_TRACKING: usize = 48;
 /// About how much larger a page is decoded than stored.
 const EXPANSION: usize = 3;
-const MIN_DELTA_BYTES: usize = 16 << 20;
+const MIN_DELTA_BYTES: usize = 32 << 20;
 const MAX_DELTA_BYTES: usize = 256 << 20;
 
 pub(super) struct Budget {
@@ -41,8 +41,12 @@ impl Budget {
     /// The size of delta that starts a checkpoint. Scattered writes make a checkpoint rewrite most of an
     /// index however few they are, so the delta grows with the data, which keeps the cost of each write level.
     pub fn delta_bytes(&self) -> usize {
-        let most = (self.available() / 8).clamp(16 << 10, MAX_DELTA_BYTES);
-        self.stored_bytes.load(Relaxed).max(MIN_DELTA_BYTES).min(most)
+        self.stored_bytes.load(Relaxed).max(MIN_DELTA_BYTES).min(self.max_delta_bytes())
+    }
+
+    /// The size of delta at which commits start to be held back.
+    pub fn max_delta_bytes(&self) -> usize {
+        (self.available() / 8).clamp(16 << 10, MAX_DELTA_BYTES)
     }
 
     pub fn checkpointed(&self, stored_bytes: u64, state: &State) {
@@ -68,7 +72,7 @@ impl Budget {
         let left_by =
             |writes: usize| bytes.saturating_sub(writes + writes / 2 + SLED_BYTES + stored / SLED_TRACKING);
         // Evicting decoded pages gives the system little back, so they make do with what is always there.
-        let certain = left_by(self.delta_bytes() * 5 / 2);
+        let certain = left_by(self.max_delta_bytes() * 5 / 2);
         let all_fit = stored.saturating_mul(EXPANSION) <= certain;
         let decoded = match all_fit {
             true => certain,

@@ -126,7 +126,7 @@ impl Disk {
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        self.is_full() || self.schedule.failing.load(Relaxed)
+        self.head.delta_bytes() >= self.budget.max_delta_bytes() || self.schedule.failing.load(Relaxed)
     }
 
     /// Holds a commit back while checkpoints are behind: a little at first, and fully once the delta is
@@ -137,7 +137,7 @@ impl Disk {
             return Ok(());
         }
         schedule.request();
-        let limit = self.budget.delta_bytes();
+        let limit = self.budget.max_delta_bytes();
         let excess = || self.head.delta_bytes().saturating_sub(limit) as u64;
         let allowed = limit as u64 / 2;
         let delay = txn.size() as u64 * MAX_NANOS_PER_BYTE * (excess().min(allowed) * 256 / allowed) / 256;
