@@ -1,5 +1,5 @@
 # pulkdb with the layout and the entrypoint contract of the official mongo image. See docs/testing.md.
-ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG BUILD_IMAGE=docker.io/library/rust:1.100-bookworm
 ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build

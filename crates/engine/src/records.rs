@@ -37,8 +37,8 @@ impl Txn {
         collection: &Collection,
         ids: impl Iterator<Item = u64>,
     ) -> Result<Vec<Option<Document>>> {
-        let keys: SmallVec<[[u8; 8]; 32]> = ids.map(record_key).collect();
-        let keys: SmallVec<[&[u8]; 32]> = keys.iter().map(|key| &key[..]).collect();
+        let keys: SmallVec<[u8; 8], 32> = ids.map(record_key).collect();
+        let keys: SmallVec<&[u8], 32> = keys.iter().map(|key| &key[..]).collect();
         Ok(self
             .get_many(collection.records, &keys)?
             .into_iter()

@@ -49,7 +49,7 @@ struct Progress<'a> {
     next: Option<usize>,
 }
 
-type Candidate<'a> = SmallVec<[Progress<'a>; 4]>;
+type Candidate<'a> = SmallVec<Progress<'a>, 4>;
 
 impl SortPattern {
     /// An empty specification is an empty pattern.

@@ -43,10 +43,10 @@ pub(crate) struct Join {
 
 struct Table {
     rows: Arc<RowStore>,
-    places: HashMap<SmallVec<[u8; 24]>, Places>,
+    places: HashMap<SmallVec<u8, 24>, Places>,
 }
 
-type Places = SmallVec<[u32; 4]>;
+type Places = SmallVec<u32, 4>;
 
 impl Join {
     /// `foreign` reads no view.
@@ -110,7 +110,7 @@ impl Join {
             keys(&row, run, &mut |value| {
                 key.clear();
                 key::encode(value, self.collation(), &mut key);
-                let known = places.entry(SmallVec::from_slice(&key)).or_default();
+                let known = places.entry(SmallVec::from(&key[..])).or_default();
                 if known.last() != Some(&place) {
                     known.push(place);
                 }
@@ -160,7 +160,7 @@ impl Table {
         for value in values {
             key.clear();
             key::encode(value, collation, &mut key);
-            found.extend_from_slice(self.places.get(&key[..]).map_or(&[], |places| places));
+            found.extend_from_slice_copy(self.places.get(&key[..]).map_or(&[], |places| places));
             // Repeated values must not pile up.
             if found.len() > 2 * self.rows.len() {
                 sort_distinct(&mut found);
@@ -217,8 +217,8 @@ fn visit_matchable(value: ValueRef, path: &Path, next: usize, visit: &mut dyn Fn
 }
 
 /// The values that a document joins on: those at `path`, with an array at its end opened up.
-pub(crate) fn local_values<'a>(row: &'a Row, path: &Path) -> SmallVec<[ValueRef<'a>; 4]> {
-    fn gather<'a>(value: ValueRef<'a>, path: &Path, next: usize, found: &mut SmallVec<[ValueRef<'a>; 4]>) {
+pub(crate) fn local_values<'a>(row: &'a Row, path: &Path) -> SmallVec<ValueRef<'a>, 4> {
+    fn gather<'a>(value: ValueRef<'a>, path: &Path, next: usize, found: &mut SmallVec<ValueRef<'a>, 4>) {
         match value {
             ValueRef::Missing => {}
             ValueRef::Array(array) if next == path.depth() => found.extend(array.iter()),

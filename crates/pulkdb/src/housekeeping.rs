@@ -18,10 +18,10 @@ pub async fn run(server: Arc<State>) {
     if let Some(trim) = server.config.trim_heap {
         tokio::spawn(memory::watch(server.clone(), trim));
     }
-    for tick in 1_u64.. {
+    for tick in (1..=TICKS_PER_SWEEP).cycle() {
         tokio::time::sleep(TICK).await;
         let server = server.clone();
-        _ = tokio::task::spawn_blocking(move || tidy(&server, tick.is_multiple_of(TICKS_PER_SWEEP))).await;
+        _ = tokio::task::spawn_blocking(move || tidy(&server, tick == TICKS_PER_SWEEP)).await;
     }
 }
 

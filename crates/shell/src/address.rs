@@ -68,10 +68,7 @@ impl Address {
             Some(_) => bail!(Code::BadValue, "only mongodb:// addresses are supported"),
             None if text.contains(['.', ':', '/']) => text,
             None => {
-                return Ok(Self {
-                    database: Some(text.into()).filter(|_| !text.is_empty()),
-                    ..Self::default()
-                });
+                return Ok(Self { database: (!text.is_empty()).then(|| text.into()), ..Self::default() });
             }
         };
         let mut address = Self::default();

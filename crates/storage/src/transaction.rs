@@ -19,7 +19,7 @@ pub struct Transaction {
     snapshot: Arc<dyn Snapshot>,
     /// Sorted by space.
     edits: Vec<Edit>,
-    recorded: SmallVec<[Arc<Vec<Recorded>>; 1]>,
+    recorded: SmallVec<Arc<Vec<Recorded>>, 1>,
     note_bytes: usize,
 }
 

@@ -9,7 +9,7 @@ use crate::records::record_key;
 /// For one document in one index. Each element of an array repeats the other fields, so it can far exceed the document.
 const MAX_BYTES: usize = 256 << 20;
 
-type Arrays = SmallVec<[ArrayDepths; 4]>;
+type Arrays = SmallVec<ArrayDepths, 4>;
 
 #[derive(Default)]
 pub(crate) struct Entries {
@@ -73,7 +73,7 @@ impl Entries {
             return Ok(());
         }
         let (first, limit) = (self.spans.len(), self.bytes.len() + MAX_BYTES);
-        let mut arrays = Arrays::from_elem(ArrayDepths::default(), index.fields.len());
+        let mut arrays = smallvec::from_elem(ArrayDepths::default(), index.fields.len());
         index.visit_keys(document, &mut arrays, &mut |values, point| {
             if self.bytes.len() > limit {
                 return;

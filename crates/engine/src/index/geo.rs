@@ -123,7 +123,7 @@ pub(crate) fn for_each_location<'a>(
     }
 }
 
-type Values<'a> = SmallVec<[ValueRef<'a>; 2]>;
+type Values<'a> = SmallVec<ValueRef<'a>, 2>;
 
 /// Unlike in an ordered index, the fields' values are combined every way.
 pub(super) fn visit(
@@ -133,7 +133,7 @@ pub(super) fn visit(
     arrays: &mut [ArrayDepths],
     emit: Emit,
 ) -> Result<()> {
-    let mut columns = SmallVec::<[Values; 4]>::new();
+    let mut columns = SmallVec::<Values, 4>::new();
     let (mut located, mut point) = (false, None);
     for (at, (field, arrays)) in index.fields.iter().zip(arrays).enumerate() {
         let mut values = Values::new();
@@ -190,7 +190,7 @@ pub(super) fn visit(
             at
         };
         let picks = columns.iter().map(pick).zip(&columns).map(|(at, values)| values[at]);
-        emit(&picks.collect::<SmallVec<[_; 4]>>(), point);
+        emit(&picks.collect::<SmallVec<_, 4>>(), point);
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ pub(crate) fn hash(value: ValueRef, collation: Option<&Collation>) -> i64 {
 }
 
 pub(super) fn visit(index: &Index, document: &Document, emit: Emit) -> Result<()> {
-    let mut values = SmallVec::<[ValueRef; 4]>::new();
+    let mut values = SmallVec::<ValueRef, 4>::new();
     for field in &index.fields {
         match scalar_at(document.as_ref(), &field.path) {
             Ok(value) => values.push(value),

@@ -17,7 +17,7 @@ struct Step<'a> {
     settled: bool,
 }
 
-type Steps<'a> = SmallVec<[Step<'a>; 4]>;
+type Steps<'a> = SmallVec<Step<'a>, 4>;
 
 /// Calls `emit` with each combination of values, and notes in `arrays` where arrays were met.
 pub(super) fn visit<'a>(
@@ -27,7 +27,7 @@ pub(super) fn visit<'a>(
     emit: &mut dyn FnMut(&[ValueRef<'a>]),
 ) -> Result<()> {
     let start = Step { value: ValueRef::Document(document.as_ref()), depth: 0, settled: false };
-    expand(fields, SmallVec::from_elem(start, fields.len()), arrays, emit)
+    expand(fields, smallvec::from_elem(start, fields.len()), arrays, emit)
 }
 
 fn expand<'a>(
@@ -52,7 +52,7 @@ fn expand<'a>(
         shared = Some((array, name));
     }
     let Some((array, _)) = shared else {
-        emit(&steps.iter().map(|step| step.value).collect::<SmallVec<[_; 4]>>());
+        emit(&steps.iter().map(|step| step.value).collect::<SmallVec<_, 4>>());
         return Ok(());
     };
     // An empty array is indexed as undefined.

@@ -136,7 +136,7 @@ pub(super) fn visit(
     if scores.len() > 1 {
         arrays[at].insert(1);
     }
-    let mut values = SmallVec::<[ValueRef; 4]>::from_slice(&others);
+    let mut values = SmallVec::<ValueRef, 4>::from(&others[..]);
     for (term, score) in &scores {
         (values[at], values[at + 1]) = (ValueRef::String(term.as_bytes()), ValueRef::Double(*score));
         emit(&values, None);

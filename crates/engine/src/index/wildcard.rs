@@ -99,7 +99,7 @@ impl Wildcard {
             }),
             _ => Ok(ValueRef::MinKey),
         };
-        let others = index.fields.iter().map(value_of).collect::<Result<SmallVec<_>>>()?;
+        let others = index.fields.iter().map(value_of).collect::<Result<_>>()?;
         let at = index.derived_field();
         let mut walk = Walk {
             wildcard: self,
@@ -123,8 +123,8 @@ impl Wildcard {
 
 impl Marker {
     /// The key fields of the marker for `path`, in an index of `count` fields whose path field is `at`.
-    pub(crate) fn values(self, path: &str, at: usize, count: usize) -> SmallVec<[ValueRef<'_>; 4]> {
-        let mut values = SmallVec::from_elem(ValueRef::MinKey, count);
+    pub(crate) fn values(self, path: &str, at: usize, count: usize) -> SmallVec<ValueRef<'_>, 4> {
+        let mut values = smallvec::from_elem(ValueRef::MinKey, count);
         (values[at], values[at + 1]) = (ValueRef::Int(self as i32), ValueRef::String(path.as_bytes()));
         values
     }
@@ -133,7 +133,7 @@ impl Marker {
 struct Walk<'a> {
     wildcard: &'a Wildcard,
     /// An entry's key fields, of which the path and the value are yet to be filled in.
-    others: SmallVec<[ValueRef<'a>; 4]>,
+    others: SmallVec<ValueRef<'a>, 4>,
     at: usize,
     emit: Emit<'a>,
     arrays: &'a mut ArrayDepths,
@@ -183,7 +183,7 @@ impl Walk<'_> {
 
     fn add(&mut self, value: ValueRef) {
         if self.wildcard.covers(&self.path) {
-            let mut values = SmallVec::<[ValueRef; 4]>::from_slice(&self.others);
+            let mut values = SmallVec::<ValueRef, 4>::from(&self.others[..]);
             (values[self.at], values[self.at + 1]) = (ValueRef::String(self.path.as_bytes()), value);
             (self.emit)(&values, None);
             self.entries += 1;

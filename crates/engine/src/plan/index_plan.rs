@@ -64,7 +64,7 @@ impl IndexPlan {
             let mut found: Vec<_> = leaves.drain(..).zip(origins.drain(..)).collect();
             // Of conditions that cannot be combined the first wins, so the narrowest go first.
             found.sort_by_key(|(leaf, _)| !leaf.bounds.intervals.are_points());
-            let mut wanted = SmallVec::<[Intervals; 2]>::new();
+            let mut wanted = SmallVec::<Intervals, 2>::new();
             for (leaf, origin) in found {
                 present |= leaf.bounds.present && (!is_geo || matches!(field.role, Role::Cell(_)));
                 if used.iter().all(|&other| share_entry((field, leaf.element), other)) {

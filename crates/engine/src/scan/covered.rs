@@ -14,7 +14,7 @@ fn for_each_field(index: &Index, mut fields: &[u8], mut visit: impl FnMut(usize,
         if !field.descending {
             return visit(at, encoded);
         }
-        let mut ascending = SmallVec::<[u8; 32]>::from_slice(encoded);
+        let mut ascending = SmallVec::<u8, 32>::from(encoded);
         key::invert(&mut ascending);
         visit(at, &ascending)
     })
@@ -36,7 +36,7 @@ pub(super) fn field<'a>(index: &Index, fields: &'a [u8], at: usize) -> &'a [u8] 
 
 /// A document of the `wanted` fields, or `None` if the entry does not hold enough of one of them.
 pub(super) fn rebuild(index: &Index, wanted: &[bool], fields: &[u8], types: &[u8]) -> Option<Document> {
-    let mut values = SmallVec::<[(&Path, Value); 4]>::new();
+    let mut values = SmallVec::<(&Path, Value), 4>::new();
     let complete = for_each_field(index, fields, |at, encoded| {
         let path = &index.fields[at].path;
         let kind = types.get(at).and_then(|&tag| Type::from_number((tag as i8).into()));
@@ -44,7 +44,7 @@ pub(super) fn rebuild(index: &Index, wanted: &[bool], fields: &[u8], types: &[u8
     });
     complete.then(|| {
         let mut document = DocumentBuilder::new();
-        nest(&mut document, &values.iter().collect::<SmallVec<[_; 4]>>(), 0);
+        nest(&mut document, &values.iter().collect::<SmallVec<_, 4>>(), 0);
         document.finish()
     })
 }

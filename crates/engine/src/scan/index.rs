@@ -186,7 +186,7 @@ impl IndexScan {
         sink: Sink,
     ) -> Result<(&'k [u8], Flow)> {
         let is_new = |hit: &Hit| self.seen.as_ref().is_none_or(|seen| !seen.contains(&hit.record));
-        let fetched: SmallVec<[bool; 32]> =
+        let fetched: SmallVec<bool, 32> =
             hits.iter().map(|hit| hit.covered.is_none() && is_new(hit)).collect();
         let records = hits.iter().zip(&fetched).filter(|(_, fetched)| **fetched).map(|(hit, _)| hit.record);
         let mut documents = txn.records(&self.target.collection, records)?.into_iter();

@@ -102,7 +102,7 @@ impl Queue {
         sink: Sink,
     ) -> Result<Flow> {
         loop {
-            let mut batch = SmallVec::<[Candidate; 32]>::new();
+            let mut batch = SmallVec::<Candidate, 32>::new();
             while batch.len() < self.batch
                 && self.candidates.peek().is_some_and(|next| next.rank <= bound.min(self.worst_wanted))
             {

@@ -38,7 +38,7 @@ fn start<const FLATTEN: bool, const DISTINCT: bool>(
 /// The keys of a set's items.
 #[derive(Default)]
 struct Seen {
-    keys: HashSet<SmallVec<[u8; 24]>>,
+    keys: HashSet<SmallVec<u8, 24>>,
     key: Vec<u8>,
     bytes: usize,
     collation: Option<Collation>,
@@ -130,7 +130,7 @@ impl Accumulator for Collect {
 /// Documents are set aside and merged in batches, so that the cost stays linear in their size.
 #[derive(Default)]
 pub(super) struct MergeObjects {
-    documents: SmallVec<[Document; 3]>,
+    documents: SmallVec<Document, 3>,
     bytes: usize,
     slot_based: bool,
 }

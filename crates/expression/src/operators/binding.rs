@@ -47,7 +47,7 @@ fn parse_let(parser: &Parser, name: &str, argument: &Value) -> Result<Operands> 
 }
 
 fn let_in(args: &Args) -> Result<Value> {
-    let mut bound = SmallVec::<[(Variable, Value); 4]>::new();
+    let mut bound = SmallVec::<(Variable, Value), 4>::new();
     for (variable, value) in args.variables().iter().zip(args.values()) {
         bound.push((*variable, value?));
     }

@@ -165,7 +165,7 @@ fn switch(args: &Args) -> Result<Value> {
 /// Branches that cannot be reached are dropped unfolded, so their errors never show.
 fn fold_switch(folder: &Folder, call: &Call) -> Result<Expression> {
     let mut operands = vec![folder.fold(&call.operands[0])?];
-    for branch in call.operands[1..].chunks_exact(2) {
+    for branch in call.operands[1..].as_chunks::<2>().0 {
         let case = folder.fold(&branch[0])?;
         match case.as_constant().map(Value::is_truthy) {
             None => operands.extend([case, folder.fold(&branch[1])?]),

@@ -94,12 +94,12 @@ fn coerced(args: &Args, index: usize) -> Result<Str> {
 }
 
 fn concat(args: &Args) -> Result<Value> {
-    let mut joined = smallvec::SmallVec::<[u8; 128]>::new();
+    let mut joined = smallvec::SmallVec::<u8, 128>::new();
     for index in 0..args.len() {
         match args.borrow(index, &mut Value::Missing)? {
             ValueRef::String(part) => {
                 check_size("$concat", joined.len() + part.len())?;
-                joined.extend_from_slice(part);
+                joined.extend_from_slice_copy(part);
             }
             other if other.is_nullish() => return Ok(Value::Null),
             other => bail!(16702, "$concat only supports strings, not {}", other.kind()),

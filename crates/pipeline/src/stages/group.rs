@@ -7,7 +7,7 @@ use pulkdb_value::{
     Collation, Context, Document, DocumentBuilder, Meta, Path, Result, Row, ToValueRef, Value, ValueRef,
     bail, doc, ensure, key,
 };
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::groups::{self, Outputs};
 use crate::{Cursor, Memory, Operation, ParseContext, Run, Stage, StageKind, cursors};
@@ -140,8 +140,8 @@ impl Group {
             key::encode(value, self.collation.as_ref(), key);
             return then(key, &|| self.id([value].into_iter()));
         }
-        let mut slots: SmallVec<[Value; 4]> = smallvec![Value::Missing; self.parts.len()];
-        let mut values = SmallVec::<[ValueRef; 4]>::new();
+        let mut slots: SmallVec<Value, 4> = smallvec::from_elem(Value::Missing, self.parts.len());
+        let mut values = SmallVec::<ValueRef, 4>::new();
         for (part, slot) in self.parts.iter().zip(&mut slots) {
             let value = part.evaluate_ref(row, cx, slot)?;
             check_nesting("$group", key.len(), value)?;

@@ -125,7 +125,7 @@ impl Expansion for Unwinding {
     fn drain(&mut self, run: Run, sink: Sink) -> Result<Flow> {
         let Some(row) = self.row.take() else { return Ok(Flow::Continue) };
         let stage = &*self.stage;
-        let fields: SmallVec<[_; 16]> = stage.carried.fields(&row.document).collect();
+        let fields: SmallVec<_, 16> = stage.carried.fields(&row.document).collect();
         let top = fields.iter().find(|field| field.is_named(stage.path.part(0))).map(|field| field.value());
         let value = stage.path.parts().skip(1).fold(top, |value, part| Some(value?.as_document()?.get(part)));
         let array = match value.unwrap_or_default() {

@@ -162,7 +162,7 @@ fn describe(op: &Operation, result: &Result<Document>, elapsed: Duration) -> Doc
 fn profile(op: &mut Operation) -> Result<Document> {
     arguments! { struct Profile { profile: i64, slowms: Option<i32>, sample_rate: Option<f64>, filter: Option<Value>, _slowinprogms: Option<i32> } }
     let Profile { profile: level, slowms, sample_rate, filter, .. } = op.arguments()?;
-    let level = Some(level as i32).filter(|_| (0..=2).contains(&level));
+    let level = (0..=2).contains(&level).then_some(level as i32);
     let only_reads = level.is_none() && slowms.is_none() && sample_rate.is_none() && filter.is_none();
     if !(only_reads && op.may(Action::Find, Resource::Collection(op.database, COLLECTION))) {
         op.require(Action::EnableProfiler, Resource::Database(op.database))?;

@@ -92,8 +92,7 @@ impl Edit {
 }
 
 fn write_fields(out: &mut DocumentBuilder, original: Option<DocumentRef>, edits: &[FieldEdit]) {
-    let mut in_place: SmallVec<[&FieldEdit; 8]> =
-        edits.iter().filter(|edit| edit.position.is_some()).collect();
+    let mut in_place: SmallVec<&FieldEdit, 8> = edits.iter().filter(|edit| edit.position.is_some()).collect();
     in_place.sort_unstable_by_key(|edit| edit.position);
     let mut in_place = in_place.into_iter().peekable();
     for (position, element) in original.into_iter().flat_map(DocumentRef::elements).enumerate() {

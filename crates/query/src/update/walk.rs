@@ -57,7 +57,7 @@ pub(super) struct Walk<'a> {
     pub inserting: bool,
     pub cx: &'a Context,
     /// Where the walk is.
-    pub path: SmallVec<[Part; 4]>,
+    pub path: SmallVec<Part, 4>,
     /// About how many bytes the edits so far write.
     pub written: usize,
 }
@@ -298,9 +298,9 @@ impl<'a> Walk<'a> {
 fn locate<'a>(
     fields: &Fields,
     document: Option<DocumentRef<'a>>,
-) -> SmallVec<[Option<(usize, ValueRef<'a>)>; FEW_NAMES]> {
-    let names: SmallVec<[&FieldName; FEW_NAMES]> = fields.named.keys().collect();
-    let mut found = smallvec::smallvec![None; names.len()];
+) -> SmallVec<Option<(usize, ValueRef<'a>)>, FEW_NAMES> {
+    let names: SmallVec<&FieldName, FEW_NAMES> = fields.named.keys().collect();
+    let mut found = smallvec::from_elem(None, names.len());
     let mut wanted = names.len();
     for (position, element) in document.into_iter().flat_map(DocumentRef::elements).enumerate() {
         let at = match names.len() {

@@ -207,7 +207,8 @@ fn parse_center(value: ValueRef, fields: DocumentRef) -> Result<(Point, bool)> {
 fn three_numbers(fields: DocumentRef) -> Option<[f64; 3]> {
     let Point { x, y } = position(ValueRef::Document(fields)).ok()?;
     let mut rest = values(fields).skip(2);
-    Some([x, y, rest.next()?.as_f64()?]).filter(|_| rest.next().is_none())
+    let distance = rest.next()?.as_f64()?;
+    rest.next().is_none().then_some([x, y, distance])
 }
 
 fn distance(name: &str, value: ValueRef, [not_number, negative]: [i32; 2], limit: f64) -> Result<f64> {

@@ -12,7 +12,7 @@ pub(crate) struct Cursor<'a> {
     range: KeyRange<'a>,
     forward: bool,
     /// The branches above the current leaf, each with the child taken.
-    path: SmallVec<[(&'a Branch, usize); 6]>,
+    path: SmallVec<(&'a Branch, usize), 6>,
     /// The current leaf, or `None` at the end.
     values: Option<Values<'a>>,
     /// The entries of the current leaf still to come. Empty only at the end.

@@ -68,7 +68,7 @@ pub(crate) struct Leaf {
     /// Entries in the order of their arrival.
     data: Vec<u8>,
     /// In the order of their keys.
-    slots: SmallVec<[Slot; 2]>,
+    slots: SmallVec<Slot, 2>,
     shared: Vec<Bytes>,
     /// The bytes of `data` that no slot points to.
     garbage: usize,
@@ -232,7 +232,8 @@ impl Leaf {
             return Err(if key.get(shared) < Some(&self.prefix[shared]) { 0 } else { self.len() });
         }
         let head = head(key, self.prefix_len);
-        let blocks = self.slots.chunks_exact(STRIDE).filter(|block| block[STRIDE - 1].head < head).count();
+        let blocks =
+            self.slots.as_chunks::<STRIDE>().0.iter().filter(|block| block[STRIDE - 1].head < head).count();
         let block = &self.slots[blocks * STRIDE..];
         let first = blocks * STRIDE + block.iter().take(STRIDE).filter(|slot| slot.head < head).count();
         let rest = &self.slots[first..];
@@ -404,7 +405,7 @@ impl Clone for Leaf {
         let mut data = Vec::with_capacity(self.data.len() + spare * self.room());
         data.extend_from_slice(&self.data);
         let mut slots = SmallVec::with_capacity(self.len() + spare);
-        slots.insert_from_slice(0, &self.slots);
+        slots.extend_from_slice_copy(&self.slots);
         Self { data, slots, shared: self.shared.clone(), ..*self }
     }
 }

@@ -101,7 +101,7 @@ fn put_value(out: &mut Vec<u8>, value: Option<&[u8]>) {
 /// Finds a written value among those of the changes, so that it is logged once.
 #[derive(Default)]
 struct ChangeValues<'a> {
-    all: SmallVec<[&'a [u8]; 4]>,
+    all: SmallVec<&'a [u8], 4>,
     /// Writes come in key order, which for inserts is the order of the changes.
     next: usize,
     by_fingerprint: Option<HashMap<u64, usize>>,
