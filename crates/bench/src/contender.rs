@@ -36,11 +36,8 @@ impl Contender {
             Some(number) => format!("mongod {number}"),
             None => return Err(format!("{} is neither pulkdb nor mongod", binary.display()).into()),
         };
-        let flags = match cache_megabytes {
-            None => Vec::new(),
-            Some(megabytes) if is_pulkdb => vec![format!("--memoryBudgetMB={megabytes}")],
-            Some(megabytes) => vec![format!("--wiredTigerCacheSizeGB={}", f64::from(megabytes) / 1024.0)],
-        };
+        let cache = |megabytes| format!("--wiredTigerCacheSizeGB={}", f64::from(megabytes) / 1024.0);
+        let flags = Vec::from_iter(cache_megabytes.map(cache));
         Ok(Self { name, binary: binary.to_owned(), flags, storage_url: None, instances: HashMap::new() })
     }
 

@@ -34,6 +34,8 @@ pub struct Config {
     pub oplog_size: Option<u64>,
     /// Bytes of memory to stay within. The default follows the container's limit.
     pub memory_budget: Option<u64>,
+    /// Bytes that the store may take of that, if fewer than its usual share.
+    pub cache_size: Option<u64>,
     /// Has the program's allocator give its free memory back to the system. With it the server takes the whole
     /// process's memory for its own, and shrinks its cache to keep that within the budget.
     pub trim_heap: Option<fn()>,
@@ -103,6 +105,7 @@ impl Config {
             scripting: true,
             oplog_size: None,
             memory_budget: None,
+            cache_size: None,
             trim_heap: None,
             slow_threshold: Duration::from_millis(100),
             parameters: Vec::new(),
@@ -137,12 +140,12 @@ impl Config {
 
     /// The store's share of the memory budget. The rest is for the program, queries and messages.
     pub(crate) fn store_memory(&self) -> u64 {
-        self.memory() / 8 * 5
+        (self.memory() / 8 * 5).min(self.cache_size.unwrap_or(u64::MAX))
     }
 
     /// What one sort, group or index build may hold.
     pub(crate) fn working_memory(&self) -> usize {
-        usize::try_from(self.store_memory() / 10).unwrap_or(usize::MAX)
+        usize::try_from(self.memory() / 16).unwrap_or(usize::MAX)
     }
 }
 

@@ -8,45 +8,100 @@ use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
 
-use crate::host;
+use crate::host::{self, Process};
 use crate::state::State;
 
 const CALM_PAUSE: Duration = Duration::from_millis(200);
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
 /// Work that comes in bursts would pay for fresh memory each time. So after giving much back, the server is
 /// idle this long before it does so again.
 const PATIENCE: Duration = Duration::from_secs(4);
 const MUCH: u64 = 16 << 20;
-const BUSY_PAUSE: Duration = Duration::from_millis(20);
+
+/// How much of its share the store is to leave unused.
+struct Pressure {
+    budget: u64,
+    share: u64,
+    shortfall: u64,
+}
+
+impl Pressure {
+    /// Takes in a measurement, and says whether memory is tight.
+    fn measure(&mut self, resident: u64, is_idle: bool) -> bool {
+        // The rest of the budget is for bursts between two looks.
+        let aim = self.budget / 4 * 3;
+        // Trimming alone would do for a moment, but memory that goes and comes back all the time is slow.
+        let is_tight = resident > aim + self.budget / 16 && !is_idle;
+        self.shortfall = match is_tight {
+            true => (self.shortfall + (resident - aim) / 4).min(self.share / 2),
+            false => self.shortfall.saturating_sub(aim.saturating_sub(resident) / 32),
+        };
+        is_tight
+    }
+}
+
+/// Tells from the process's CPU time when work has ended.
+struct Activity {
+    ticks: u64,
+    last_busy: Instant,
+    /// The CPU time at the last trim.
+    trimmed_at: u64,
+    patience: Duration,
+}
+
+impl Activity {
+    fn is_idle(&mut self, ticks: u64) -> bool {
+        let is_idle = std::mem::replace(&mut self.ticks, ticks) == ticks;
+        if !is_idle {
+            self.last_busy = Instant::now();
+        }
+        is_idle
+    }
+
+    fn calls_for_trim(&self) -> bool {
+        self.ticks != self.trimmed_at && self.last_busy.elapsed() >= self.patience
+    }
+
+    fn trimmed(&mut self, before: u64, after: Process) {
+        self.trimmed_at = after.ticks;
+        self.patience = if before > after.resident + MUCH { PATIENCE } else { Duration::ZERO };
+    }
+}
 
 /// `trim` has the allocator give back its free memory, which it would otherwise keep until it is next busy.
 pub async fn watch(server: Arc<State>, trim: fn()) {
-    let (budget, share) = (server.config.memory(), server.config.store_memory());
-    // The rest of the budget is for bursts between two looks.
-    let aim = budget / 4 * 3;
-    let (mut last_ticks, mut trimmed_at, mut shortfall, mut pause) = (0, 0, 0, CALM_PAUSE);
-    let (mut last_busy, mut patience) = (Instant::now(), Duration::ZERO);
+    let mut pressure =
+        Pressure { budget: server.config.memory(), share: server.config.store_memory(), shortfall: 0 };
+    let mut activity = Activity { ticks: 0, last_busy: Instant::now(), trimmed_at: 0, patience: Duration::ZERO };
+    tokio::time::sleep(CALM_PAUSE).await;
     loop {
-        tokio::time::sleep(pause).await;
-        let host::Process { resident, ticks, .. } = host::process();
-        let is_idle = std::mem::replace(&mut last_ticks, ticks) == ticks;
-        last_busy = if is_idle { last_busy } else { Instant::now() };
-        pause = if resident > budget / 2 { BUSY_PAUSE } else { CALM_PAUSE };
-        let before = shortfall;
-        // Trimming alone would do for a moment, but memory that goes and comes back all the time is slow.
-        let is_tight = resident > aim + budget / 16 && !is_idle;
-        shortfall = match is_tight {
-            true => (shortfall + (resident - aim) / 4).min(share / 2),
-            false => shortfall.saturating_sub(aim.saturating_sub(resident) / 32),
-        };
-        if shortfall != before {
-            let store = server.store.clone();
+        let Process { resident, ticks, .. } = host::process();
+        let (is_idle, before) = (activity.is_idle(ticks), pressure.shortfall);
+        let is_tight = pressure.measure(resident, is_idle);
+        if pressure.shortfall != before {
+            let (store, shortfall) = (server.store.clone(), pressure.shortfall);
             _ = spawn_blocking(move || store.leave_memory(shortfall)).await;
         }
-        if is_tight || is_idle && ticks != trimmed_at && last_busy.elapsed() >= patience {
+        if is_tight || is_idle && activity.calls_for_trim() {
             _ = spawn_blocking(trim).await;
-            let after = host::process();
-            trimmed_at = after.ticks;
-            patience = if resident > after.resident + MUCH { PATIENCE } else { Duration::ZERO };
+            activity.trimmed(resident, host::process());
         }
+        tokio::time::sleep(if resident > pressure.budget / 2 { BUSY_PAUSE } else { CALM_PAUSE }).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_store_gives_way_under_pressure_and_then_gets_its_share_back() {
+        let mut pressure = Pressure { budget: 256 << 20, share: 160 << 20, shortfall: 0 };
+        assert!(!pressure.measure(200 << 20, false) && !pressure.measure(250 << 20, true));
+        assert_eq!(pressure.shortfall, 0);
+        assert!((0..100).all(|_| pressure.measure(250 << 20, false)));
+        assert_eq!(pressure.shortfall, 80 << 20);
+        assert!((0..100).all(|_| !pressure.measure(100 << 20, false)));
+        assert_eq!(pressure.shortfall, 0);
     }
 }

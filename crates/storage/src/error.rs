@@ -12,6 +12,8 @@ pub enum Error {
     SnapshotExpired,
     /// The change log no longer reaches back to the position asked for.
     HistoryLost,
+    /// Long work was given up, since it was no longer wanted.
+    Stopped,
     /// The store is closed or out of reach. Trying again later may work.
     Unavailable(String),
     /// There is no room on the disk. Nothing was written.
@@ -30,6 +32,7 @@ impl fmt::Display for Error {
             Self::Conflict => f.write_str("another write changed the same data"),
             Self::SnapshotExpired => f.write_str("the snapshot is too old"),
             Self::HistoryLost => f.write_str("the change log no longer reaches back that far"),
+            Self::Stopped => f.write_str("the work was stopped"),
             Self::Corrupt(what) => write!(f, "data is corrupt: {what}"),
             Self::Unavailable(text) | Self::DiskFull(text) | Self::Io(text) | Self::Open(text) => {
                 f.write_str(text)

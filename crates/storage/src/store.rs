@@ -23,7 +23,7 @@ pub const EVERYTHING: KeyRange<'static> = (Bound::Unbounded, Bound::Unbounded);
 /// Takes a key and its value, and says whether the scan goes on.
 pub type Visit<'a> = dyn FnMut(&[u8], Bytes) -> bool + 'a;
 
-/// Long work asks this as it goes, and gives up on a no.
+/// Long work asks this as it goes, and gives up with [`Error::Stopped`] on a no.
 pub type IsWanted<'a> = &'a dyn Fn() -> bool;
 
 pub type OnDurable = Box<dyn FnOnce(Result<()>) + Send>;

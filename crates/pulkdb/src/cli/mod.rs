@@ -201,6 +201,8 @@ fn config(settings: &Settings, arguments: &[OsString]) -> Result<Config, String>
     config.oplog_size = settings.integer("replication.oplogSizeMB").map(|megabytes| megabytes << 20);
     config.trim_heap = Some(crate::allocator::trim);
     config.memory_budget = settings.integer("storage.memoryBudgetMB").map(|megabytes| megabytes << 20);
+    let cache = settings.number("storage.wiredTiger.engineConfig.cacheSizeGB");
+    config.cache_size = cache.map(|gigabytes| (gigabytes.max(0.25) * f64::from(1 << 30)) as u64);
 
     config.auth = settings.text("security.authorization") == Some("enabled");
     if let Some(path) = settings.text("security.keyFile") {

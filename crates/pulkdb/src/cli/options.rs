@@ -102,6 +102,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting::new(&["storageUrl"], "storage.url", Secret, Used("Keep the data in this postgres:// store, which servers can share [env: PULKDB_STORAGE_URL]")),
     Setting::new(&["seed"], "storage.seed", Text, Used("Load this mongodump directory, or these JSON files, if the store is empty")),
     Setting::new(&["memoryBudgetMB"], "storage.memoryBudgetMB", Integer(32, 1 << 30), Used("Memory to stay within [default: from the container's limit or the machine]")),
+    Setting::new(&["wiredTigerCacheSizeGB"], "storage.wiredTiger.engineConfig.cacheSizeGB", Number, Used("The most of that for cached pages and buffered writes; at least 0.25")),
     Setting::new(&["replSet"], "replication.replSet", Text, Used("Be the only member of this replica set")),
     Setting::new(&["replSetName"], "replication.replSetName", Text, Used("The same as --replSet")),
     Setting::new(&["oplogSize"], "replication.oplogSizeMB", COUNT, Used("Megabytes of history kept for change streams")),
@@ -132,7 +133,6 @@ pub const SETTINGS: &[Setting] = &[
     Setting::new(&["fork"], "processManagement.fork", Bool, Used("Go to the background once ready; needs --logpath")),
     Setting::new(&["pidfilepath"], "processManagement.pidFilePath", Text, Used("Write the process id to this file")),
 
-    Setting::new(&["wiredTigerCacheSizeGB"], "storage.wiredTiger.engineConfig.cacheSizeGB", Number, Ignored),
     Setting::new(&["wiredTigerCacheSizePct"], "storage.wiredTiger.engineConfig.cacheSizePct", Number, Ignored),
     Setting::new(&["wiredTigerJournalCompressor"], "storage.wiredTiger.engineConfig.journalCompressor", Text, Ignored),
     Setting::new(&["wiredTigerDirectoryForIndexes"], "storage.wiredTiger.engineConfig.directoryForIndexes", Bool, Ignored),

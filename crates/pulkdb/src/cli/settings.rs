@@ -176,6 +176,10 @@ impl Settings {
         self.get(key)?.as_u64()
     }
 
+    pub fn number(&self, key: &str) -> Option<f64> {
+        self.get(key)?.as_f64()
+    }
+
     pub fn is(&self, key: &str, wanted: bool) -> bool {
         self.get(key).is_some_and(|value| *value == wanted)
     }

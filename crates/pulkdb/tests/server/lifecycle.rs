@@ -140,7 +140,7 @@ fn signals_and_the_shutdown_command_exit_with_zero() {
 
 #[test]
 fn the_log_has_the_phrases_of_harnesses_and_no_password() {
-    let flags = ["--storageEngine", "inMemory", "--slowms", "0", "--wiredTigerCacheSizeGB", "0.25"];
+    let flags = ["--storageEngine", "inMemory", "--slowms", "0", "--syncdelay", "30"];
     let server = ServerProcess::start_replica_set(BINARY, &flags).unwrap();
     let mut client = server.connect().unwrap();
     client.ok("admin", "{createUser: 'ann', pwd: 'hunter2', roles: []}");
@@ -148,7 +148,7 @@ fn the_log_has_the_phrases_of_harnesses_and_no_password() {
     let log = server.log().unwrap();
     assert_eq!(log.to_lowercase().matches("waiting for connections").count(), 1);
     assert_eq!(entries(&log, "Transition to primary complete; database writes are now permitted").len(), 1);
-    assert!(log.contains("--wiredTigerCacheSizeGB") && !log.contains("hunter2"));
+    assert!(log.contains("--syncdelay") && !log.contains("hunter2"));
     let slow = entries(&log, "Slow query");
     assert!(slow.last().unwrap()["attr"]["command"].as_str().unwrap().contains("password: \"xxx\""));
     let recent = client.ok("admin", "{getLog: 'global'}").get("log").into_array().unwrap();

@@ -65,7 +65,7 @@ impl Budget {
     }
 
     pub fn size_cache(&self, state: &State) {
-        let (buffered, stored) = (state.delta_bytes + state.frozen_bytes, self.stored_bytes.load(Relaxed));
+        let (buffered, stored) = (state.buffered_bytes(), self.stored_bytes.load(Relaxed));
         self.buffered_bytes.store(buffered, Relaxed);
         let bytes = self.available();
         // The leaves of a delta are about two thirds full.

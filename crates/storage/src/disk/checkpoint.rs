@@ -221,9 +221,7 @@ pub(super) fn copy_spaces(
     head: &Head,
     is_wanted: IsWanted,
 ) -> Result<BTreeMap<Space, Stored>> {
-    let check = || {
-        if is_wanted() { head.ensure_open() } else { Err(Error::Unavailable("the copy was stopped".into())) }
-    };
+    let check = || if is_wanted() { head.ensure_open() } else { Err(Error::Stopped) };
     let spaces = store_spaces(state, |space, _| Builder::copy(pages, state, space, check))?;
     pages.flush()?;
     Ok(spaces)

@@ -156,7 +156,9 @@ impl Disk {
         let mut checkpointer = self.checkpointer.lock();
         self.head.ensure_open()?;
         let outcome = work(&mut checkpointer, self);
-        self.schedule.finished(outcome.as_ref().err());
+        if !matches!(outcome, Err(Error::Stopped)) {
+            self.schedule.finished(outcome.as_ref().err());
+        }
         outcome
     }
 }
@@ -249,13 +251,12 @@ impl Store for DiskStore {
     }
 
     fn compact(&self, is_wanted: IsWanted) -> Result<u64> {
-        let compact =
-            |checkpointer: &mut Checkpointer, disk: &Disk| match checkpointer.compact(disk, is_wanted) {
-                // That is no failure of the disk's. What it froze still has to be written.
-                Err(error) if !is_wanted() => checkpointer.checkpoint(disk).map(|()| Err(error)),
-                outcome => outcome.map(Ok),
-            };
-        self.disk.write_pages(compact)?
+        let outcome = self.disk.write_pages(|checkpointer, disk| checkpointer.compact(disk, is_wanted));
+        if outcome == Err(Error::Stopped) {
+            // What it froze still has to be written.
+            self.checkpoint()?;
+        }
+        outcome
     }
 
     fn backup(&self, directory: &Path, is_wanted: IsWanted) -> Result<Position> {

@@ -27,6 +27,7 @@ pub(crate) struct Head {
     closed: AtomicBool,
     /// As in the latest state, for those who look on every commit.
     delta_bytes: AtomicUsize,
+    buffered_bytes: AtomicUsize,
     next_id: AtomicU64,
     /// The position of the last recorded change.
     last_change: Mutex<Position>,
@@ -43,6 +44,7 @@ impl Head {
     pub fn new(state: State, next_id: u64, last_change: Position) -> Self {
         Self {
             delta_bytes: state.delta_bytes.into(),
+            buffered_bytes: state.buffered_bytes().into(),
             latest: RwLock::new(Arc::new(state)),
             turn: Mutex::default(),
             closed: false.into(),
@@ -126,6 +128,7 @@ impl Head {
 
     fn publish(&self, state: State) {
         self.delta_bytes.store(state.delta_bytes, Relaxed);
+        self.buffered_bytes.store(state.buffered_bytes(), Relaxed);
         let state = Arc::new(state);
         *self.latest.write() = state;
     }
@@ -134,10 +137,8 @@ impl Head {
         self.delta_bytes.load(Relaxed)
     }
 
-    /// All the entries in memory, frozen or not.
     pub fn buffered_bytes(&self) -> usize {
-        let state = self.latest.read();
-        state.delta_bytes + state.frozen_bytes
+        self.buffered_bytes.load(Relaxed)
     }
 
     pub fn last_change(&self) -> Position {

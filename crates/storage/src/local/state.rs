@@ -121,6 +121,11 @@ impl State {
         }
     }
 
+    /// All the entries in memory, frozen or not.
+    pub fn buffered_bytes(&self) -> usize {
+        self.delta_bytes + self.frozen_bytes
+    }
+
     pub fn usage(&self, space: Space) -> u64 {
         self.spaces.get(space).map_or(0, |layers| {
             (layers.delta_bytes() + layers.frozen.bytes()) as u64 + layers.root.map_or(0, |root| root.bytes)
