@@ -43,14 +43,28 @@ impl<'a> Scope<'a> {
     }
 
     /// Borrows the value where it already exists, and otherwise computes it into `slot`.
-    #[inline]
+    #[inline(always)]
     pub fn borrow<'s>(&self, expression: &'s Expression, slot: &'s mut Value) -> Result<ValueRef<'s>>
+    where
+        'a: 's,
+    {
+        // The usual case stays in registers.
+        if let Node::Field(path) = expression.node()
+            && let Some(field) = path.element(self.row.document.as_ref())
+        {
+            return Ok(field.value());
+        }
+        self.borrow_any(expression, slot)
+    }
+
+    fn borrow_any<'s>(&self, expression: &'s Expression, slot: &'s mut Value) -> Result<ValueRef<'s>>
     where
         'a: 's,
     {
         Ok(match expression.node() {
             Node::Constant(value) => value.as_ref(),
-            Node::Field(path) if path.depth() == 1 => self.row.document.get_ref(path.as_str()),
+            // Had it been there, `borrow` would have found it.
+            Node::Field(path) if path.depth() == 1 => ValueRef::Missing,
             Node::Field(path) => follow(ValueRef::Document(self.row.document.as_ref()), path, slot),
             Node::Root => ValueRef::Document(self.row.document.as_ref()),
             Node::Variable(reference) => {

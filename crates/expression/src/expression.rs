@@ -98,7 +98,7 @@ impl Expression {
     }
 
     /// Evaluates without owning what can be borrowed from the row. A computed value is left in `slot`.
-    #[inline]
+    #[inline(always)]
     pub fn evaluate_ref<'a>(
         &'a self,
         row: &'a Row,

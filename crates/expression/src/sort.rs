@@ -198,7 +198,7 @@ fn settled(value: ValueRef) -> Progress {
 }
 
 /// Follows `path` from part `next` through documents, to its end or to an array.
-#[inline]
+#[inline(always)]
 fn advance<'a>(path: &Path, mut value: ValueRef<'a>, mut next: usize) -> Progress<'a> {
     loop {
         value = match value {

@@ -55,17 +55,20 @@ impl Carried {
         // A bit for each name not met yet. Once there is none, the rest of the document is not read.
         let mut awaited = self.0.as_ref().map_or(1, |names| (1u32 << names.len()) - 1);
         let mut fields = document.elements();
-        std::iter::from_fn(move || {
-            let Some(names) = &self.0 else { return fields.next() };
-            while awaited != 0 {
-                let field = fields.next()?;
-                if let Some(at) = names.iter().position(|name| field.is_named(name)) {
-                    awaited &= !(1 << at);
-                    return Some(field);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let Some(names) = &self.0 else { return fields.next() };
+                while awaited != 0 {
+                    let field = fields.next()?;
+                    if let Some(at) = names.iter().position(|name| field.is_named(name)) {
+                        awaited &= !(1 << at);
+                        return Some(field);
+                    }
                 }
-            }
-            None
-        })
+                None
+            },
+        )
     }
 
     pub fn trim(&self, document: Document) -> Document {

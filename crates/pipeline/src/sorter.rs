@@ -73,7 +73,8 @@ pub(crate) fn sort(
         cursors::for_each(input, run, |mut row| {
             key.clear();
             encode(&mut row, &mut key)?;
-            if cutoff.as_ref().is_some_and(|cutoff| key >= *cutoff) {
+            // Byte by byte, as `memcmp` would wait for the writes of the key to land.
+            if cutoff.as_ref().is_some_and(|cutoff| key.iter().ge(cutoff)) {
                 return Ok(());
             }
             batch.push(&key, row.kept());

@@ -26,7 +26,7 @@ pub struct ArrayRef<'a>(pub(crate) DocumentRef<'a>);
 #[derive(Clone, Copy)]
 pub struct Element<'a> {
     pub(crate) raw: &'a [u8],
-    value_at: usize,
+    pub(crate) value_at: usize,
 }
 
 #[derive(Clone)]
@@ -54,6 +54,14 @@ pub(crate) fn nul_position(bytes: &[u8]) -> usize {
         at += 8;
     }
     at + bytes[at..].iter().take_while(|&&byte| byte != 0).count()
+}
+
+/// [`nul_position`] in a row of fields. Documents of one collection are much alike, so the processor predicts
+/// these branches and goes on to the next field without waiting for this one's bytes.
+#[inline(always)]
+fn name_length(bytes: &[u8]) -> usize {
+    let short = bytes.first_chunk::<12>().and_then(|start| start.iter().position(|&byte| byte == 0));
+    short.unwrap_or_else(|| nul_position(bytes))
 }
 
 /// The size of the value of type `tag` that starts `bytes`; `None` for an unknown type.
@@ -103,7 +111,7 @@ impl<'a> Iterator for Elements<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Element<'a>> {
         let (&tag, rest) = self.0.split_first().filter(|(tag, _)| **tag != 0)?;
-        let value_at = nul_position(rest) + 2;
+        let value_at = name_length(rest) + 2;
         let (raw, rest) = self.0.split_at(value_at + value_size(tag, &self.0[value_at..])?);
         self.0 = rest;
         Some(Element { raw, value_at })
@@ -124,7 +132,12 @@ impl<'a> Element<'a> {
         self.value_at == name.len() + 2 && name.bytes().zip(&self.raw[1..]).all(|(a, b)| a == *b)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn as_document(self) -> Option<DocumentRef<'a>> {
+        (self.raw[0] == 3).then(|| DocumentRef(&self.raw[self.value_at..]))
+    }
+
+    #[inline(always)]
     pub fn value(self) -> ValueRef<'a> {
         let bytes = &self.raw[self.value_at..];
         let text = || &bytes[4..bytes.len() - 1];
@@ -178,12 +191,23 @@ impl<'a> DocumentRef<'a> {
     /// The first field of this name, or missing.
     #[inline]
     pub fn get(self, name: &str) -> ValueRef<'a> {
-        for element in self.elements() {
-            if element.is_named(name) {
-                return element.value();
+        let Some(element) = self.element(name) else { return ValueRef::Missing };
+        element.value()
+    }
+
+    #[inline(always)]
+    pub fn element(self, name: &str) -> Option<Element<'a>> {
+        /// Its answer fits in registers. Copying a larger one that has just been written stalls the processor.
+        #[inline(never)]
+        fn find<'a>(document: DocumentRef<'a>, name: &str) -> Option<&'a [u8]> {
+            for element in document.elements() {
+                if element.is_named(name) {
+                    return Some(element.raw);
+                }
             }
+            None
         }
-        ValueRef::Missing
+        find(self, name).map(|raw| Element { raw, value_at: name.len() + 2 })
     }
 
     pub fn to_document(self) -> Document {

@@ -76,7 +76,7 @@ pub enum Pair {
 
 impl Pair {
     /// `None` unless both are numbers.
-    #[inline]
+    #[inline(always)]
     pub fn widen(a: ValueRef, b: ValueRef) -> Option<Self> {
         use ValueRef as V;
         Some(match (a, b) {
@@ -93,7 +93,7 @@ macro_rules! arithmetic {
         impl Pair {
             $(
                 /// Ints overflow into a long; `None` when a long overflows.
-                #[inline]
+                #[inline(always)]
                 pub fn $name(self) -> Option<Value> {
                     match self {
                         Self::Int(a, b) => Some(Value::integer(i64::from(a) $operator i64::from(b))),

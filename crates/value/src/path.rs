@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{DocumentRef, ValueRef};
+use crate::{DocumentRef, Element, ValueRef};
 
 /// A path such as `items.0.price`, split once. Cloning is cheap.
 ///
@@ -90,11 +90,18 @@ impl Path {
     /// Follows the path through documents only; an array or a scalar on the way gives missing.
     #[inline]
     pub fn get<'a>(&self, document: DocumentRef<'a>) -> ValueRef<'a> {
-        let mut value = document.get(self.part(0));
-        for index in 1..self.depth() {
-            value = value.as_document().map_or(ValueRef::Missing, |inner| inner.get(self.part(index)));
+        self.element(document).map_or(ValueRef::Missing, Element::value)
+    }
+
+    /// As [`Path::get`], with the field still encoded.
+    #[inline(always)]
+    pub fn element<'a>(&self, mut document: DocumentRef<'a>) -> Option<Element<'a>> {
+        let mut start = 0;
+        for &dot in self.dots() {
+            document = document.element(&self.text[start..dot])?.as_document()?;
+            start = dot + 1;
         }
-        value
+        document.element(&self.text[start..])
     }
 }
 

@@ -41,6 +41,8 @@ pub enum Value {
 
 /// A [`Value`] borrowed from a document's bytes.
 #[derive(Clone, Copy, Default)]
+// With a tag of one byte, an ObjectId would follow it at once, and every copy would move odd, overlapping pieces.
+#[repr(u64)]
 pub enum ValueRef<'a> {
     #[default]
     Missing,

@@ -22,7 +22,7 @@ pub(super) const CANNOT_MULTIPLY: Complaint = (14, "$multiply only supports nume
 macro_rules! widening {
     ($($name:ident = $checked:ident or $operator:tt;)*) => {$(
         /// `None` unless both are numbers.
-        #[inline]
+        #[inline(always)]
         pub fn $name(a: ValueRef, b: ValueRef) -> Option<Value> {
             Pair::widen(a, b)?.$checked().or_else(|| Some(Value::Double(a.as_f64()? $operator b.as_f64()?)))
         }

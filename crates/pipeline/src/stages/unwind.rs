@@ -3,17 +3,13 @@
 use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, parse_field_path};
-use pulkdb_value::{ArrayBuilder, Path, Result, Row, Str, Value, ValueRef, bail, doc, ensure};
-use smallvec::SmallVec;
+use pulkdb_value::{Path, Result, Row, Stencil, Str, Value, ValueRef, bail, doc, ensure};
 
 use crate::cursors::{self, Expansion};
-use crate::edit::{Carried, set_path, write_path};
+use crate::edit::{Carried, set_path};
 use crate::{Cursor, Flow, Operation, ParseContext, Run, Sink, Stage, StageKind};
 
 pub(super) static STAGES: &[StageKind] = &[StageKind::new("$unwind", parse, &[])];
-
-/// The documents of one array are built side by side in buffers of about this size.
-const BUFFER_SIZE: usize = 32 * 1024;
 
 #[derive(Clone)]
 pub(crate) struct Unwind {
@@ -76,6 +72,7 @@ fn parse(argument: &Value, _: &ParseContext) -> Result<Vec<Stage>> {
 
 impl Unwind {
     /// Records which element a row came from; none if it came from no array.
+    #[inline]
     pub fn number(&self, mut row: Row, position: Option<usize>) -> Row {
         if let Some(path) = &self.index {
             let position = position.map_or(ValueRef::Null, |position| ValueRef::Long(position as i64));
@@ -87,7 +84,7 @@ impl Unwind {
 
 impl Operation for Unwind {
     fn open(self: Arc<Self>, input: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
-        Ok(cursors::expand(input, Unwinding { stage: self, row: None, position: 0 }))
+        Ok(cursors::expand(input, Unwinding::new(self)))
     }
 
     fn explain(&self) -> Value {
@@ -114,6 +111,13 @@ struct Unwinding {
     row: Option<Row>,
     /// How many elements have been handed over.
     position: usize,
+    stencil: Stencil,
+}
+
+impl Unwinding {
+    fn new(stage: Arc<Unwind>) -> Self {
+        Self { stage, row: None, position: 0, stencil: Stencil::default() }
+    }
 }
 
 impl Expansion for Unwinding {
@@ -125,10 +129,8 @@ impl Expansion for Unwinding {
     fn drain(&mut self, run: Run, sink: Sink) -> Result<Flow> {
         let Some(row) = self.row.take() else { return Ok(Flow::Continue) };
         let stage = &*self.stage;
-        let fields: SmallVec<_, 16> = stage.carried.fields(&row.document).collect();
-        let top = fields.iter().find(|field| field.is_named(stage.path.part(0))).map(|field| field.value());
-        let value = stage.path.parts().skip(1).fold(top, |value, part| Some(value?.as_document()?.get(part)));
-        let array = match value.unwrap_or_default() {
+        let value = self.stencil.cut(stage.carried.fields(&row.document), &stage.path);
+        let array = match value {
             ValueRef::Array(array) if !array.is_empty() => array,
             value if !stage.preserve && (value.is_nullish() || value.as_array().is_some()) => {
                 return Ok(Flow::Continue);
@@ -139,26 +141,19 @@ impl Expansion for Unwinding {
             }
             _ => return sink(stage.number(row.clone(), None)),
         };
-        let mut items = array.iter().skip(self.position).peekable();
-        while items.peek().is_some() {
-            let mut buffer = ArrayBuilder::with_capacity(512);
-            while let Some(item) = items.next_if(|_| buffer.size() < BUFFER_SIZE) {
-                buffer.push_document(|out| write_path(out, fields.iter().copied(), &stage.path, 0, item));
-            }
-            let documents = buffer.finish();
-            for document in documents.iter().filter_map(Value::into_document) {
-                run.cx.check()?;
-                self.position += 1;
-                if sink(stage.number(row.with_document(document), Some(self.position - 1)))? == Flow::Stop {
-                    self.row = Some(row.clone());
-                    return Ok(Flow::Stop);
-                }
+        for element in array.as_document().elements().skip(self.position) {
+            run.cx.check()?;
+            self.position += 1;
+            let unwound = row.with_document(self.stencil.fill(element));
+            if sink(stage.number(unwound, Some(self.position - 1)))? == Flow::Stop {
+                self.row = Some(row.clone());
+                return Ok(Flow::Stop);
             }
         }
         Ok(Flow::Continue)
     }
 
     fn fork(&self) -> Option<Self> {
-        Some(Self { stage: self.stage.clone(), row: None, position: 0 })
+        Some(Self::new(self.stage.clone()))
     }
 }
