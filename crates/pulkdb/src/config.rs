@@ -34,7 +34,7 @@ pub struct Config {
     pub oplog_size: Option<u64>,
     /// Bytes of memory to stay within. The default follows the container's limit.
     pub memory_budget: Option<u64>,
-    /// Bytes that the store may take of that, if fewer than its usual share.
+    /// Bytes that the store is to use of that, up to its share. By default it keeps most pages compressed.
     pub cache_size: Option<u64>,
     /// Has the program's allocator give its free memory back to the system. With it the server takes the whole
     /// process's memory for its own, and shrinks its cache to keep that within the budget.

@@ -72,7 +72,8 @@ impl Activity {
 pub async fn watch(server: Arc<State>, trim: fn()) {
     let mut pressure =
         Pressure { budget: server.config.memory(), share: server.config.store_memory(), shortfall: 0 };
-    let mut activity = Activity { ticks: 0, last_busy: Instant::now(), trimmed_at: 0, patience: Duration::ZERO };
+    let mut activity =
+        Activity { ticks: 0, last_busy: Instant::now(), trimmed_at: 0, patience: Duration::ZERO };
     tokio::time::sleep(CALM_PAUSE).await;
     loop {
         let Process { resident, ticks, .. } = host::process();

@@ -176,7 +176,11 @@ impl Stopper {
 }
 
 fn open_store(config: &Config) -> pulkdb_storage::Result<Arc<dyn Store>> {
-    let options = Options { cache_bytes: config.store_memory(), oplog_bytes: config.oplog_size };
+    let options = Options {
+        cache_bytes: config.store_memory(),
+        fills_cache: config.cache_size.is_some(),
+        oplog_bytes: config.oplog_size,
+    };
     match &config.storage {
         Storage::Memory => Ok(pulkdb_storage::memory(options)),
         Storage::Directory(directory) => pulkdb_storage::open(directory, options),

@@ -87,13 +87,15 @@ impl Add for Totals {
 pub struct Options {
     /// The memory that a store on disk may use, for cached pages, for writes awaiting a checkpoint and for sled.
     pub cache_bytes: u64,
+    /// Whether to take all of that if it speeds up reads. Otherwise most pages of a large store stay compressed.
+    pub fills_cache: bool,
     /// How much history the change log keeps. The default is 1 GB on disk and 64 MB in memory.
     pub oplog_bytes: Option<u64>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { cache_bytes: 1 << 30, oplog_bytes: None }
+        Self { cache_bytes: 1 << 30, fills_cache: false, oplog_bytes: None }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::manifest::Manifest;
 use crate::Options;
 use crate::local::State;
 
@@ -11,15 +12,21 @@ const SLED_BYTES: usize = 40 << 20;
 const SLED_TRACKING: usize = 48;
 /// About how much larger a page is decoded than stored.
 const EXPANSION: usize = 3;
-const MIN_DELTA_BYTES: usize = 32 << 20;
+/// Unless the cache is to be filled, it stays a tenth smaller than the data, or has this much for decoded pages.
+const MODEST_BYTES: usize = 192 << 20;
+/// Also the most that is left in memory once writes have ended.
+pub(super) const MIN_DELTA_BYTES: usize = 32 << 20;
 const MAX_DELTA_BYTES: usize = 256 << 20;
 
 pub(super) struct Budget {
     bytes: usize,
+    fills_cache: bool,
     /// What the rest of the program has asked to have of that.
     left_bytes: AtomicUsize,
     /// The length of the pages that the last checkpoint uses.
     stored_bytes: AtomicUsize,
+    /// The size of the values in them, as the totals have it.
+    data_bytes: AtomicUsize,
     /// What writes took when the cache was last sized.
     buffered_bytes: AtomicUsize,
 }
@@ -27,7 +34,8 @@ pub(super) struct Budget {
 impl Budget {
     pub fn new(options: &Options) -> Self {
         let bytes = usize::try_from(options.cache_bytes).unwrap_or(usize::MAX);
-        Self { bytes, left_bytes: 0.into(), stored_bytes: 0.into(), buffered_bytes: 0.into() }
+        let (left_bytes, stored_bytes, data_bytes, buffered_bytes) = Default::default();
+        Self { bytes, fills_cache: options.fills_cache, left_bytes, stored_bytes, data_bytes, buffered_bytes }
     }
 
     fn available(&self) -> usize {
@@ -46,11 +54,23 @@ impl Budget {
 
     /// The size of delta at which commits start to be held back.
     pub fn max_delta_bytes(&self) -> usize {
-        (self.available() / 8).clamp(16 << 10, MAX_DELTA_BYTES)
+        // At worst there is a frozen delta, and another half as large again, in leaves that are two thirds full.
+        let bytes = self.available();
+        let most = self.left_by(0).saturating_sub(bytes / 10) / 15 * 4;
+        most.max(bytes / 8).clamp(16 << 10, MAX_DELTA_BYTES)
     }
 
-    pub fn checkpointed(&self, stored_bytes: u64, state: &State) {
-        self.stored_bytes.store(usize::try_from(stored_bytes).unwrap_or(usize::MAX), Relaxed);
+    /// The room for pages beside sled and this many bytes of writes.
+    fn left_by(&self, writes: usize) -> usize {
+        let sled = SLED_BYTES + self.stored_bytes.load(Relaxed) / SLED_TRACKING;
+        // The leaves of a delta are about two thirds full.
+        self.available().saturating_sub(writes + writes / 2 + sled)
+    }
+
+    pub fn checkpointed(&self, manifest: &Manifest, state: &State) {
+        let data_bytes = manifest.spaces.values().map(|stored| stored.totals.bytes.max(0) as usize);
+        self.data_bytes.store(data_bytes.fold(0, usize::saturating_add), Relaxed);
+        self.stored_bytes.store(usize::try_from(manifest.stored_bytes()).unwrap_or(usize::MAX), Relaxed);
         self.size_cache(state);
     }
 
@@ -67,19 +87,18 @@ impl Budget {
     pub fn size_cache(&self, state: &State) {
         let (buffered, stored) = (state.buffered_bytes(), self.stored_bytes.load(Relaxed));
         self.buffered_bytes.store(buffered, Relaxed);
-        let bytes = self.available();
-        // The leaves of a delta are about two thirds full.
-        let left_by =
-            |writes: usize| bytes.saturating_sub(writes + writes / 2 + SLED_BYTES + stored / SLED_TRACKING);
         // Evicting decoded pages gives the system little back, so they make do with what is always there.
-        let certain = left_by(self.max_delta_bytes() * 5 / 2);
-        let all_fit = stored.saturating_mul(EXPANSION) <= certain;
+        let certain = self.left_by(self.max_delta_bytes() * 5 / 2);
+        let modest = (self.data_bytes.load(Relaxed) / 10 * 9).saturating_sub(stored).max(MODEST_BYTES);
+        let wanted = if self.fills_cache { usize::MAX } else { modest };
+        let all_fit = stored.saturating_mul(EXPANSION) <= certain.min(wanted);
         let decoded = match all_fit {
             true => certain,
-            false => certain.saturating_sub(stored).max(bytes / 10),
+            false => certain.saturating_sub(stored).max(self.available() / 10),
         };
+        let decoded = decoded.min(wanted);
         if let Some(generation) = &state.generation {
-            let rest = if all_fit { 0 } else { left_by(buffered).saturating_sub(decoded) };
+            let rest = if all_fit { 0 } else { self.left_by(buffered).saturating_sub(decoded) };
             generation.pages.cache_within(decoded, rest);
         }
     }

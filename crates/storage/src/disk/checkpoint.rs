@@ -161,7 +161,7 @@ impl Checkpointer {
             state.generation = Some(self.generation.clone());
         });
         disk.journal.retire(manifest.position);
-        disk.budget.checkpointed(manifest.stored_bytes(), &disk.head.latest());
+        disk.budget.checkpointed(&manifest, &disk.head.latest());
         manifest.garbage = Vec::new();
         self.manifest = manifest;
     }

@@ -31,14 +31,18 @@ pub(super) fn unseal(bytes: &[u8], salt: u64) -> Option<&[u8]> {
 }
 
 pub(super) fn checksum(bytes: &[u8], salt: u64) -> [u8; 4] {
-    crc32c::crc32c_append(crc32c::crc32c(&salt.to_le_bytes()), bytes).to_le_bytes()
+    checksum_of([bytes].into_iter(), salt)
+}
+
+pub(super) fn checksum_of<'a>(pieces: impl Iterator<Item = &'a [u8]>, salt: u64) -> [u8; 4] {
+    pieces.fold(crc32c::crc32c(&salt.to_le_bytes()), crc32c::crc32c_append).to_le_bytes()
 }
 
 /// Reads from the front of a slice. Each method returns `None` if the bytes run out or make no sense.
 pub(super) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Option<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {

@@ -24,8 +24,8 @@ pub fn encoded_samples() -> [Vec<u8>; 3] {
         txn.put_recorded((n % 3).into(), &[n], vec![n; 4 * usize::from(n)].into(), "note".into());
     }
     [
-        format::encode(&page, 0),
-        record::Record::new(&txn).finish(Position(0), Position(1), 0)[record::HEADER_LEN..].to_vec(),
+        format::encode(&page),
+        record::Record::new(&txn).pieces_from(record::HEADER_LEN).flatten().copied().collect(),
         Manifest { garbage: vec![1..9, 300..400], ..Manifest::default() }.encode(),
     ]
 }

@@ -134,7 +134,7 @@ impl DiskStore {
             state.position = state.position.advance(0);
         }
         let budget = Budget::new(options);
-        budget.checkpointed(manifest.stored_bytes(), &state);
+        budget.checkpointed(&manifest, &state);
         let checkpointer = Checkpointer::new(manifest, generation);
         let disk = Disk {
             path: path.clone(),

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Disk;
+use super::budget::MIN_DELTA_BYTES;
 use crate::{Error, Result, Transaction};
 
 /// How often a quiet store looks whether a checkpoint is worth its while.
 const INTERVAL: Duration = Duration::from_secs(60);
-/// How soon to try again after a failure, or to look whether snapshots still read replaced pages.
+/// How soon to try again after a failure, and to look whether writes have ended or snapshots have let go of
+/// replaced pages.
 const RETRY: Duration = Duration::from_millis(500);
 /// A shorter journal is replayed in less time than sled takes to open, so it is left as it is.
 pub(super) const MIN_REPLAY_BYTES: u64 = 512 << 10;
@@ -80,6 +82,7 @@ impl Disk {
         let schedule = &*self.schedule;
         let mut last_look = Instant::now();
         let mut pause = RETRY;
+        let mut last_write = (self.head.latest().position, Instant::now());
         loop {
             let mut status = schedule.status.lock();
             let failed = status.failure.is_some();
@@ -97,6 +100,11 @@ impl Disk {
             schedule.wanted.store(false, Relaxed);
             let mut due = failed || self.journal.syncer.has_failed() || self.is_full();
             due |= schedule.skipped.load(Relaxed) > MAX_SKIPPED;
+            let position = self.head.latest().position;
+            if position != last_write.0 {
+                last_write = (position, Instant::now());
+            }
+            due |= last_write.1.elapsed() >= RETRY && self.head.delta_bytes() > MIN_DELTA_BYTES;
             if last_look.elapsed() >= INTERVAL {
                 last_look = Instant::now();
                 due |= self.journal.replay_bytes() >= MIN_REPLAY_BYTES
@@ -107,8 +115,7 @@ impl Disk {
             }
             pause = match checkpointer.sweep(self) {
                 Ok(true) => Duration::ZERO,
-                Ok(false) if self.garbage_pages.load(Relaxed) > 0 => RETRY,
-                Ok(false) => INTERVAL,
+                Ok(false) => RETRY,
                 Err(error) => {
                     tracing::warn!("replaced pages could not be deleted: {error}");
                     INTERVAL

@@ -431,7 +431,7 @@ impl<'a> Values<'a> {
     }
 
     /// The value of an entry, or `None` for a tombstone.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, at: usize) -> Option<Bytes> {
         match self.leaf.value(at) {
             Value::Borrowed([]) => Some(Bytes::new()),

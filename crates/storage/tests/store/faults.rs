@@ -148,7 +148,7 @@ impl Faulty {
         let directory = tempfile::tempdir().unwrap();
         let machine = Machine::start(directory.path());
         let store =
-            pulkdb_storage::open(directory.path(), Options { cache_bytes: 100_000, oplog_bytes: None })
+            pulkdb_storage::open(directory.path(), Options { cache_bytes: 100_000, ..Options::default() })
                 .unwrap();
         fill(&*store, 1, 300, 0);
         store.checkpoint().unwrap();

@@ -8,7 +8,7 @@ const MB: u64 = 1 << 20;
 
 #[test]
 fn churn_levels_off() {
-    let subject = Subject::disk(Options { cache_bytes: 4 * MB, oplog_bytes: Some(MB) });
+    let subject = Subject::disk(Options { cache_bytes: 4 * MB, oplog_bytes: Some(MB), ..Options::default() });
     let store = &*subject.store;
     let rng = &mut fastrand::Rng::with_seed(0);
     // Each round writes about 1 MB, and about 1.5 MB is ever live. sled keeps some 15 MB of slack.

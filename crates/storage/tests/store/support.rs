@@ -73,7 +73,7 @@ pub type Make = fn(Options) -> Subject;
 
 /// So little memory that checkpoints, throttling and eviction happen all the time.
 pub fn cramped() -> Options {
-    Options { cache_bytes: 1 << 20, oplog_bytes: None }
+    Options { cache_bytes: 1 << 20, ..Options::default() }
 }
 
 pub fn open(path: &Path) -> Arc<dyn Store> {

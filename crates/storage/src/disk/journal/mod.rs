@@ -88,9 +88,11 @@ impl Journal {
             none => none.insert(self.start_segment(&mut tail.segments, tail.last)?),
         };
         let segment = tail.segments.back_mut().expect("the active file is a segment");
-        let bytes = record.finish(tail.last, position, next_id);
-        let end = segment.len + bytes.len() as u64;
-        if let Err(error) = active.file.write_all_at(bytes, segment.len) {
+        record.finish(tail.last, position, next_id);
+        let end = segment.len + record.len();
+        let write =
+            |at: u64, piece: &[u8]| active.file.write_all_at(piece, at).map(|()| at + piece.len() as u64);
+        if let Err(error) = record.pieces_from(0).try_fold(segment.len, write) {
             // Only to give the room back: what is left of the record is not part of the chain.
             let _ = active.file.set_len(segment.len);
             active.filled = segment.len;
@@ -104,7 +106,7 @@ impl Journal {
         segment.len = end;
         segment.note(Mark { after: position, offset: end });
         tail.last = position;
-        self.replay_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        self.replay_bytes.fetch_add(record.len(), Relaxed);
         self.syncer.wrote(position, &active.file);
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! One commit as the journal holds it: a header, the recorded changes, then the edits.
 
 use std::hash::BuildHasher;
+use std::mem::replace;
 
 use bytes::Bytes;
 use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
-use crate::disk::codec::{Reader, checksum, put_bytes, put_number, put_signed};
+use crate::disk::codec::{Reader, checksum, checksum_of, put_bytes, put_number, put_signed};
 use crate::transaction::Edit;
 use crate::tree::Value;
 use crate::{Change, Position, Totals, Transaction};
@@ -21,6 +22,8 @@ const INLINE: u64 = 2;
 
 /// Shorter values are not worth looking for among the changes.
 const MIN_SHARED_LEN: usize = 32;
+/// Copying a longer value costs more than a write of its own.
+const MAX_COPIED_LEN: usize = 128 << 10;
 
 pub(super) struct Header {
     pub body_len: u64,
@@ -48,17 +51,27 @@ impl Header {
 }
 
 /// A commit encoded before its turn comes, waiting for its position.
-pub(crate) struct Record(Vec<u8>);
+pub(crate) struct Record {
+    bytes: Vec<u8>,
+    /// The large values of changes, each with the place in `bytes` where it belongs.
+    apart: Vec<(usize, Bytes)>,
+}
 
 impl Record {
     pub fn new(txn: &Transaction) -> Self {
-        let mut out = Vec::with_capacity(txn.size() + 128);
+        let (mut out, mut apart) = (Vec::with_capacity(txn.size() + 128), Vec::new());
         out.resize(HEADER_LEN, 0);
         let mut values = ChangeValues::default();
         put_number(&mut out, txn.change_count() as u64);
         for change in txn.recorded() {
             put_bytes(&mut out, &change.note);
-            put_value(&mut out, change.value.as_deref());
+            match &change.value {
+                Some(value) if value.len() > MAX_COPIED_LEN => {
+                    put_number(&mut out, INLINE + value.len() as u64);
+                    apart.push((out.len(), value.clone()));
+                }
+                value => put_value(&mut out, value.as_deref()),
+            }
             values.all.extend(change.value.as_deref());
         }
         for edit in txn.edits().iter().filter(|edit| !edit.changes_nothing()) {
@@ -78,18 +91,33 @@ impl Record {
             }
             put_value(&mut out, None);
         }
-        let (header, body) = out.split_at_mut(HEADER_LEN);
-        header[..8].copy_from_slice(&(body.len() as u64).to_le_bytes());
-        header[24..28].copy_from_slice(&checksum(body, 0));
-        Self(out)
+        let mut record = Self { bytes: out, apart };
+        let body_len = record.len() - HEADER_LEN as u64;
+        let body_checksum = checksum_of(record.pieces_from(HEADER_LEN), 0);
+        record.bytes[..8].copy_from_slice(&body_len.to_le_bytes());
+        record.bytes[24..28].copy_from_slice(&body_checksum);
+        record
     }
 
-    pub fn finish(&mut self, previous: Position, position: Position, next_id: u64) -> &[u8] {
-        self.0[8..16].copy_from_slice(&position.0.to_le_bytes());
-        self.0[16..24].copy_from_slice(&next_id.to_le_bytes());
-        let checksum = checksum(&self.0[..28], previous.0);
-        self.0[28..HEADER_LEN].copy_from_slice(&checksum);
-        &self.0
+    pub fn finish(&mut self, previous: Position, position: Position, next_id: u64) {
+        self.bytes[8..16].copy_from_slice(&position.0.to_le_bytes());
+        self.bytes[16..24].copy_from_slice(&next_id.to_le_bytes());
+        let checksum = checksum(&self.bytes[..28], previous.0);
+        self.bytes[28..HEADER_LEN].copy_from_slice(&checksum);
+    }
+
+    pub fn len(&self) -> u64 {
+        self.pieces_from(0).map(|piece| piece.len() as u64).sum()
+    }
+
+    /// Its bytes from a place in the header on.
+    pub fn pieces_from(&self, mut start: usize) -> impl Iterator<Item = &[u8]> {
+        let rest = &self.bytes[self.apart.last().map_or(start, |(at, _)| *at)..];
+        let pairs = self
+            .apart
+            .iter()
+            .flat_map(move |(at, value)| [&self.bytes[replace(&mut start, *at)..*at], value]);
+        pairs.chain([rest])
     }
 }
 

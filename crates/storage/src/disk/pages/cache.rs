@@ -10,8 +10,13 @@ use parking_lot::Mutex;
 use crate::tree::Leaf;
 
 const SHARDS: usize = 16;
-/// Once the cache is full, a pass lets in one page in this many.
-const PASS_ADMISSION: u32 = 16;
+/// Once a cache is full, it lets in one page in this many. Pages that are often wanted soon get in, and the
+/// others are decoded into memory that the processor has at hand.
+const LOOKUP_ADMISSION: u32 = 8;
+const PASS_ADMISSION: u32 = 32;
+/// How many of the pages that lookups were refused each shard keeps, as the next key is often a neighbour.
+const VISITORS: usize = 2;
+const MAX_VISITOR_BYTES: usize = 64 << 10;
 
 /// Why a page is wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,11 +33,12 @@ pub(crate) enum Access {
 impl Access {
     /// Whether a cache takes in a page that was wanted for this.
     pub(super) fn admits(self, is_full: bool) -> bool {
-        match self {
-            Self::Lookup => true,
-            Self::Pass => !is_full || fastrand::u32(..PASS_ADMISSION) == 0,
-            Self::Uncached => false,
-        }
+        let odds = match self {
+            Self::Lookup => LOOKUP_ADMISSION,
+            Self::Pass => PASS_ADMISSION,
+            Self::Uncached => return false,
+        };
+        !is_full || fastrand::u32(..odds) == 0
     }
 }
 
@@ -49,6 +55,7 @@ struct Shard {
     /// Ids in the order that the hand meets them, among them some that were removed.
     clock: VecDeque<u64>,
     bytes: usize,
+    visitors: VecDeque<(u64, Arc<Leaf>)>,
 }
 
 struct Entry {
@@ -70,8 +77,13 @@ impl Cache {
     }
 
     pub fn get(&self, id: u64, access: Access) -> Option<Arc<Leaf>> {
-        let mut shard = self.shard(id).lock();
-        let entry = shard.pages.get_mut(&id).filter(|_| access != Access::Uncached)?;
+        if access == Access::Uncached {
+            return None;
+        }
+        let shard = &mut *self.shard(id).lock();
+        let Some(entry) = shard.pages.get_mut(&id) else {
+            return shard.visitors.iter().find(|visitor| visitor.0 == id).map(|visitor| visitor.1.clone());
+        };
         entry.used |= access == Access::Lookup;
         Some(entry.page.clone())
     }
@@ -81,7 +93,13 @@ impl Cache {
         let bytes = page.memory() + page.memory() / 8;
         let Some(room) = self.shard_bytes.load(Relaxed).checked_sub(bytes) else { return };
         let shard = &mut *self.shard(id).lock();
-        if !access.admits(shard.bytes > room) || shard.pages.contains_key(&id) {
+        if !access.admits(shard.bytes > room) {
+            if access == Access::Lookup && bytes <= MAX_VISITOR_BYTES {
+                shard.visitors.truncate(VISITORS - 1);
+                shard.visitors.push_front((id, page.clone()));
+            }
+            return;
+        } else if shard.pages.contains_key(&id) {
             return;
         }
         shard.trim(room);

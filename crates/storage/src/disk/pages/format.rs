@@ -1,10 +1,10 @@
-//! A page as it is stored: entries with their shared key prefixes removed, under LZ4 and a checksum.
+//! A page as it is stored: entries with their shared key prefixes removed, under LZ4.
 //!
 //! Like bytes are kept together, because they then compress to almost nothing: the lengths of all the
 //! entries, and in a page of small entries their *tails*. An index entry ends in a record id, whose high
-//! bytes hardly vary.
+//! bytes hardly vary. A page of documents keeps its keys whole instead, so that it is ready once decompressed.
 
-use crate::disk::codec::{Reader, put_bytes, put_number, seal, unseal};
+use crate::disk::codec::{Reader, put_bytes, put_number};
 use crate::tree::{Leaf, shared_prefix};
 
 /// LZ4 cannot shrink anything by more than this factor.
@@ -14,12 +14,15 @@ const MAX_PREFIX_BYTES: u64 = 1 << 20;
 const TAIL: usize = 8;
 /// Tails are set apart only if the entries are at most this long on average.
 const SMALL_ENTRY: usize = 64;
+/// Keys stay whole if they make up at most one part in this many of a page.
+const SMALL_KEYS: usize = 16;
 
-pub(crate) fn encode(page: &Leaf, id: u64) -> Vec<u8> {
+pub(crate) fn encode(page: &Leaf) -> Vec<u8> {
     let entries = (0..page.len()).map(|at| (page.key(at), page.value(at).bytes().unwrap_or_default()));
     let sizes = entries.clone().map(|(key, value)| key.len() + value.len());
     let (count, bytes) = (page.len(), sizes.clone().sum::<usize>());
     let tail = if bytes <= count * SMALL_ENTRY && sizes.min() >= Some(TAIL) { TAIL } else { 0 };
+    let whole_keys = entries.clone().map(|(key, _)| key.len()).sum::<usize>() * SMALL_KEYS <= bytes;
 
     let mut plain = Vec::with_capacity(bytes + 6 * count);
     plain.resize(tail * count, 0);
@@ -35,22 +38,32 @@ pub(crate) fn encode(page: &Leaf, id: u64) -> Vec<u8> {
         let end = plain.len() - tail;
         (0..tail).for_each(|column| plain[column * count + at] = plain[end + column]);
         plain.truncate(end);
-        previous = key;
+        previous = if whole_keys { &[] } else { key };
     }
     let contents = plain.len();
     lengths.iter().for_each(|column| plain.extend_from_slice(column));
     let mut out = Vec::with_capacity(plain.len() + 40);
     [count, bytes, tail, contents, plain.len()].into_iter().for_each(|len| put_number(&mut out, len as u64));
     put_bytes(&mut out, &lz4_flex::block::compress(&plain));
-    seal(&mut out, id);
     out
 }
 
-pub(super) fn decode(stored: &[u8], id: u64) -> Option<Leaf> {
-    parse(unseal(stored, id)?)
+fn decompress(compressed: &[u8], len: usize) -> Option<Vec<u8>> {
+    let (from, room) = (compressed.len().try_into().ok()?, len.try_into().ok()?);
+    let mut plain = Vec::<u8>::with_capacity(len);
+    // SAFETY: whatever the input, the library reads only `from` bytes and writes only `room`. It returns how
+    // many it has written.
+    unsafe {
+        if lz4_sys::LZ4_decompress_safe(compressed.as_ptr().cast(), plain.as_mut_ptr().cast(), from, room)
+            != room
+        {
+            return None;
+        }
+        plain.set_len(len);
+    }
+    Some(plain)
 }
 
-/// Decodes a page without its checksum.
 pub(crate) fn parse(stored: &[u8]) -> Option<Leaf> {
     let mut header = Reader(stored);
     let mut number = || header.number().filter(|&number| number <= i32::MAX as u64);
@@ -63,8 +76,8 @@ pub(crate) fn parse(stored: &[u8]) -> Option<Leaf> {
     {
         return None;
     }
-    let plain = lz4_flex::block::decompress(compressed, plain_len as usize).ok()?;
-    let mut plain = Reader(&plain);
+    let mut decompressed = decompress(compressed, plain_len as usize)?;
+    let mut plain = Reader(&decompressed);
     let mut contents = Reader(plain.take(contents)?);
     let tails = contents.take(tail * count)?;
     let (count, bytes) = (count as usize, bytes as usize);
@@ -74,6 +87,12 @@ pub(crate) fn parse(stored: &[u8]) -> Option<Leaf> {
     }
     let (shared, lengths) = lengths.split_at(count);
     let (keys, values) = lengths.split_at(count);
+    if tail == 0 && shared.iter().all(|&shared| shared == 0) {
+        let size = lengths.iter().copied().map(u64::from).sum::<u64>();
+        let fits = size <= contents.0.len() as u64;
+        decompressed.truncate(size as usize);
+        return fits.then(|| Leaf::packed(decompressed, keys, values));
+    }
 
     let mut data = Vec::with_capacity(bytes);
     let mut previous = 0..0;

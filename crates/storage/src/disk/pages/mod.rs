@@ -16,12 +16,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::codec::{Reader, put_number};
+use super::codec::{Reader, put_number, seal, unseal};
 use super::directory;
-use crate::tree::Leaf;
+use crate::tree::{Leaf, warm};
 use crate::{Error, Result};
 pub(super) use builder::Builder;
 pub(super) use cache::Access;
@@ -72,8 +71,8 @@ pub(crate) struct Root {
 pub(crate) struct Pages {
     chunks: Chunks,
     decoded: Cache,
-    /// Pages as they are stored, when there is no room for them all decoded. Decoding one costs a fifth of
-    /// reading it from sled.
+    /// Pages as they are stored, less their checksums, when they are not all kept decoded. Decoding one costs a
+    /// fifth of reading it from sled.
     stored: Mutex<Ring>,
     next_id: AtomicU64,
     /// Whether the files are to be deleted once nothing reads them.
@@ -101,15 +100,23 @@ impl Pages {
         if let Some(cached) = self.decoded.get(page.id, access) {
             return Ok(cached);
         }
+        let parse =
+            |body: &[u8]| format::parse(body).map(Arc::new).ok_or_else(|| self.damage(page, "is malformed"));
         let cached = self.stored.lock().get(page.id, access);
-        let is_cached = cached.is_some();
-        let stored = cached.map_or_else(|| self.chunks.read(page.ids()).map(Bytes::from), Ok)?;
-        let fault = || self.damage(page, if stored.is_empty() { "is missing" } else { "fails its checksum" });
-        let leaf = Arc::new(format::decode(&stored, page.id).ok_or_else(fault)?);
+        let leaf = match cached {
+            Some(body) => {
+                warm(&body);
+                parse(&body)?
+            }
+            None => {
+                let stored = self.chunks.read(page.ids())?;
+                let fault = if stored.is_empty() { "is missing" } else { "fails its checksum" };
+                let body = unseal(&stored, page.id).ok_or_else(|| self.damage(page, fault))?;
+                self.stored.lock().insert(page.id, body, access);
+                parse(body)?
+            }
+        };
         self.decoded.insert(page.id, &leaf, access);
-        if !is_cached {
-            self.stored.lock().insert(page.id, &stored, access);
-        }
         Ok(leaf)
     }
 
@@ -120,12 +127,13 @@ impl Pages {
     /// Only one thread writes at a time.
     fn store(&self, leaf: Leaf, height: u8, access: Access) -> Result<PageRef> {
         let id = self.next_id();
-        let stored = format::encode(&leaf, id);
+        let mut stored = format::encode(&leaf);
+        self.stored.lock().insert(id, &stored, access);
+        seal(&mut stored, id);
         let page = PageRef { id, len: stored.len() as u32, height };
         self.next_id.store(page.ids().end, Relaxed);
         self.chunks.write(id, &stored)?;
         self.decoded.insert(id, &Arc::new(leaf), access);
-        self.stored.lock().insert(id, &stored, access);
         Ok(page)
     }
 

@@ -109,8 +109,14 @@ impl Scan<'_, '_> {
             self.leaves += 1;
             let mut values = Values::of(&node);
             let mut entries = node.within(self.range);
-            let visit = |at| values.get(at).is_none_or(|value| (self.visit)(node.key(at), value));
-            return Ok(if self.forward { entries.all(visit) } else { entries.rev().all(visit) });
+            while let Some(at) = if self.forward { entries.next() } else { entries.next_back() } {
+                if let Some(value) = values.get(at)
+                    && !(self.visit)(node.key(at), value)
+                {
+                    return Ok(false);
+                }
+            }
+            return Ok(true);
         }
         let edge = |bound, unbounded| match bound {
             Bound::Included(key) | Bound::Excluded(key) => child_for(&node, key),
