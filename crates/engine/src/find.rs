@@ -172,9 +172,7 @@ impl<'a> Find<'a> {
                 self.projection().cloned().unwrap_or_default()
             );
         }
-        if !root.any(&Node::is_text) {
-            parsed.hint.get_or_insert_with(|| doc! { "$natural": 1 }.into());
-        }
+        parsed.hint.get_or_insert_with(|| doc! { "$natural": 1 }.into());
         Ok(())
     }
 
@@ -186,32 +184,8 @@ impl<'a> Find<'a> {
         }
     }
 
-    /// The sort and the hint, once a `$natural` sort has become the hint that it is.
-    fn order(&self) -> Result<(Option<&Document>, Option<Value>)> {
-        if !self.sort.contains("$natural") {
-            return Ok((Some(&self.sort).filter(|sort| !sort.is_empty()), self.hint.clone()));
-        }
-        ensure!(
-            self.sort.len() == 1,
-            Code::BadValue,
-            "Cannot include '$natural' in compound sort: {}",
-            self.sort
-        );
-        natural(&self.sort, "sort")?;
-        if let Some(hint) = self.hint.as_ref().filter(|hint| **hint != Value::Document(Document::new())) {
-            let is_natural = hint.as_document().is_some_and(|hint| hint.contains("$natural"));
-            ensure!(is_natural, Code::BadValue, "index hint not allowed with $natural sort order");
-            ensure!(
-                equal(hint, &self.sort, None),
-                Code::BadValue,
-                "$natural hint must be in the same direction as $natural sort order"
-            );
-        }
-        Ok((None, Some(self.sort.clone().into())))
-    }
-
     fn parse(&self, environment: &Environment) -> Result<Parsed> {
-        let (sort, hint) = self.order()?;
+        let (sort, hint) = order(&self.sort, self.hint.as_ref())?;
         let filter = Filter::parse(&self.filter, environment, Features::ALL)?;
         if self.sort.contains("$natural") {
             for (is_search, name) in
@@ -380,7 +354,7 @@ impl<'a> Find<'a> {
         for (option, given) in unsupported {
             ensure!(!given, Code::InvalidPipelineOperator, "Option {option} not supported in aggregation.");
         }
-        let (sort, hint) = self.order()?;
+        let (sort, hint) = order(&self.sort, self.hint.as_ref())?;
         let amount = |n: u64| (n > 0).then_some(n as i64);
         let stages = [
             doc! { "$match": Some(&self.filter).filter(|filter| !filter.is_empty()) },
@@ -396,6 +370,28 @@ impl<'a> Find<'a> {
         pipeline.hint = hint;
         Ok(pipeline)
     }
+}
+
+/// The sort and the hint, once a `$natural` sort has become the hint that it is.
+pub(crate) fn order<'a>(
+    sort: &'a Document,
+    hint: Option<&Value>,
+) -> Result<(Option<&'a Document>, Option<Value>)> {
+    if !sort.contains("$natural") {
+        return Ok((Some(sort).filter(|sort| !sort.is_empty()), hint.cloned()));
+    }
+    ensure!(sort.len() == 1, Code::BadValue, "Cannot include '$natural' in compound sort: {sort}");
+    natural(sort, "sort")?;
+    if let Some(hint) = hint.filter(|hint| **hint != Value::Document(Document::new())) {
+        let is_natural = hint.as_document().is_some_and(|hint| hint.contains("$natural"));
+        ensure!(is_natural, Code::BadValue, "index hint not allowed with $natural sort order");
+        ensure!(
+            equal(hint, sort, None),
+            Code::BadValue,
+            "$natural hint must be in the same direction as $natural sort order"
+        );
+    }
+    Ok((None, Some(sort.clone().into())))
 }
 
 pub(crate) fn count_rows(rows: Box<dyn Cursor>, run: Run) -> Result<u64> {

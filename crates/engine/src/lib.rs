@@ -60,7 +60,7 @@ pub use insert::{InsertOptions, Inserted, insert};
 pub use kinds::{BUCKETS_PREFIX, Cap, SeriesChange, SeriesOptions, TimeSeries, check_expiry, sweep, trim};
 pub use modify::{Outcome, Statement, UpdateSpec};
 pub use output::{check_output, write_output};
-pub use plan::{Plan, PlanStage, Query, Verbosity, natural};
+pub use plan::{Plan, PlanStage, Query, Verbosity};
 pub use receipts::{Attempt, Receipt};
 pub use records::Writer;
 pub use settings::Settings;

@@ -10,6 +10,8 @@ use pulkdb_query::{
 };
 use pulkdb_value::{Code, Context, Document, Meta, Namespace, Result, Row, Value, array, bail, doc, ensure};
 
+use crate::find::order;
+use crate::plan::natural;
 use crate::txn::ends_attempt;
 use crate::{Access, Collection, Plan, PlanStage, Query, Receipt, Settings, Txn, Verbosity, Writer};
 
@@ -73,6 +75,7 @@ impl Receipt for Outcome {
 struct Compiled {
     filter: Filter,
     sort: SortPattern,
+    hint: Option<Value>,
     change: Change,
 }
 
@@ -89,12 +92,14 @@ impl Statement<'_> {
 
     fn compile(&self, collection: Option<&Collection>, cx: &Context) -> Result<Compiled> {
         let environment = self.settings.environment(collection, cx)?;
-        let sort = self
-            .sort
-            .filter(|sort| !sort.contains("$natural"))
-            .map(SortPattern::parse)
-            .transpose()?
-            .unwrap_or_default();
+        let (sort, hint) = match self.sort {
+            // A write has one complaint for a wrong direction and for a compound sort.
+            Some(sort) if sort.contains("$natural") => {
+                natural(sort, "sort").and_then(|_| order(sort, self.hint))?
+            }
+            sort => (sort, self.hint.cloned()),
+        };
+        let sort = sort.map(SortPattern::parse).transpose()?.unwrap_or_default();
         ensure!(sort.is_empty() || !self.multi, Code::FailedToParse, "Cannot specify sort with multi=true");
         let change = self.update.as_ref().map(|update| update.compile(self, &environment)).transpose()?;
         let filter = Filter::parse(
@@ -106,7 +111,7 @@ impl Statement<'_> {
         {
             series.check_update(self, update, &filter)?;
         }
-        Ok(Compiled { filter, sort, change: change.unwrap_or(Change::Delete) })
+        Ok(Compiled { filter, sort, hint, change: change.unwrap_or(Change::Delete) })
     }
 
     fn plan<'a>(
@@ -118,7 +123,7 @@ impl Statement<'_> {
         crate::plan::check_text_target(&compiled.filter, self.namespace, collection.is_some())?;
         let query = Query {
             with_scores: self.with_scores || compiled.sort.keys.iter().any(|key| key.path().is_none()),
-            hint: self.hint,
+            hint: compiled.hint.as_ref(),
             limit: (!self.multi).then_some(1),
             ..Query::new(&compiled.filter)
         };
