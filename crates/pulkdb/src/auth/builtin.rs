@@ -3,7 +3,7 @@
 use super::Action::{self, *};
 use super::{Name, Pattern, Privileges};
 
-use Target::{Anything, Cluster, In, Own};
+use Target::{Anything, Buckets, Cluster, In, Own};
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -11,6 +11,8 @@ enum Target {
     Own(&'static str),
     /// A database and a collection; an empty name stands for any.
     In(&'static str, &'static str),
+    /// Those of every time series.
+    Buckets,
     Cluster,
     Anything,
 }
@@ -91,10 +93,10 @@ const ROLES: &[Role] = &[
     database_role("dbOwner", &["readWrite", "dbAdmin", "userAdmin"], &[]),
     database_role("enableSharding", &[], &[(&[Own("")], &[EnableSharding])]),
 
-    admin_role("readAnyDatabase", &[], &[(&[ANY, ANY_SCRIPTS], READ), (&[Cluster], &[ListDatabases])]),
-    admin_role("readWriteAnyDatabase", &["readAnyDatabase"], &[(&[ANY, ANY_SCRIPTS], WRITE)]),
+    admin_role("readAnyDatabase", &[], &[(&[ANY, ANY_SCRIPTS, Buckets], READ), (&[Cluster], &[ListDatabases])]),
+    admin_role("readWriteAnyDatabase", &["readAnyDatabase"], &[(&[ANY, ANY_SCRIPTS, Buckets], WRITE)]),
     admin_role("dbAdminAnyDatabase", &[], &[
-        (&[ANY], ADMINISTER),
+        (&[ANY, Buckets], ADMINISTER),
         (&[ANY_PROFILE], READ),
         (&[ANY_PROFILE], RESIZE_PROFILE),
         (&[Cluster], &[ApplyOps, ListDatabases]),
@@ -108,7 +110,7 @@ const ROLES: &[Role] = &[
 
     admin_role("clusterMonitor", &[], &[
         (&[CONFIG, LOCAL], READ),
-        (&[ANY, CONFIG, LOCAL], &[CollStats, DbStats, IndexStats]),
+        (&[ANY, CONFIG, LOCAL, Buckets], &[CollStats, DbStats, IndexStats]),
         (&[ANY_PROFILE, In("local", "system.replset")], &[Find]),
         (&[Cluster], &[
             AllCollectionStats, ConnPoolStats, GetCmdLineOpts, GetDefaultRWConcern, GetLog, GetParameter, HostInfo, Inprog,
@@ -136,11 +138,11 @@ const ROLES: &[Role] = &[
 
     admin_role("backup", &[], &[
         (&[Anything], &[CollStats, ListCollections, ListIndexes, ListSearchIndexes]),
-        (&[ANY, CONFIG, LOCAL, ANY_SCRIPTS, ANY_USERS, ANY_PROFILE, ROLES_COLLECTION, VERSION], &[Find, PerformRawDataOperations]),
+        (&[ANY, CONFIG, LOCAL, ANY_SCRIPTS, ANY_USERS, ANY_PROFILE, ROLES_COLLECTION, VERSION, Buckets], &[Find, PerformRawDataOperations]),
         (&[Cluster], &[AppendOplogNote, GetParameter, ListDatabases, ServerStatus, SetUserWriteBlockMode, UseUUID]),
     ]),
     admin_role("restore", &[], &[
-        (&[ANY, CONFIG, LOCAL, ANY_SCRIPTS, ANY_USERS, VERSION], RESTORE),
+        (&[ANY, CONFIG, LOCAL, ANY_SCRIPTS, ANY_USERS, VERSION, Buckets], RESTORE),
         (&[ANY], MANAGE_USERS),
         (&[ANY_USERS], &[Find, Remove, Update]),
         (&[VERSION, In("admin", "tempusers"), In("admin", "temproles")], &[Find]),
@@ -181,6 +183,7 @@ pub fn privileges(name: &Name) -> Option<Privileges> {
             let pattern = match target {
                 Own(collection) => Pattern::names(&name.database, collection),
                 In(database, collection) => Pattern::names(database, collection),
+                Buckets => Pattern::buckets("", ""),
                 Cluster => Pattern::Cluster,
                 Anything => Pattern::Anything,
             };

@@ -1,17 +1,46 @@
 //! A cursor belongs to the user that opened it, for as long as that user may do what opening it took.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pulkdb_engine::CursorInfo;
 use pulkdb_value::{Code, Result, ensure};
 
-use super::{Action, Name, Privileges, Resource};
+use super::{Action, Name, Resource};
 use crate::dispatch::Operation;
 
 struct Owner {
     user: Option<Name>,
-    needs: Privileges,
+    needs: Needs,
+}
+
+/// The actions that a command has required, each on exactly one resource.
+#[derive(Clone, Default)]
+pub(super) struct Needs(BTreeSet<(Action, Option<(String, String)>)>);
+
+impl Needs {
+    pub fn note(&mut self, action: Action, resource: Resource) {
+        let names = match resource {
+            Resource::Cluster => None,
+            Resource::EveryDatabase => Some(("", "")),
+            Resource::Database(database) => Some((database, "")),
+            Resource::Collection(database, collection) => Some((database, collection)),
+        };
+        self.0.insert((action, names.map(|(database, collection)| (database.into(), collection.into()))));
+    }
+
+    fn each(&self) -> impl Iterator<Item = (Action, Resource<'_>)> {
+        self.0.iter().map(|(action, names)| {
+            let resource = match names.as_ref().map(|(database, collection)| (&**database, &**collection)) {
+                None => Resource::Cluster,
+                Some(("", "")) => Resource::EveryDatabase,
+                Some((database, "")) => Resource::Database(database),
+                Some((database, collection)) => Resource::Collection(database, collection),
+            };
+            (*action, resource)
+        })
+    }
 }
 
 fn owner(cursor: &CursorInfo) -> Option<&Owner> {

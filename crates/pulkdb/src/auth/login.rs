@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use pulkdb_storage::Position;
 use pulkdb_value::{Code, Result, Row, Value, ensure};
 
+use super::cursor::Needs;
 use super::directory::{Directory, Grants, Inherited};
-use super::{Conversation, Kind, Name, Privileges};
+use super::{Conversation, Kind, Name};
 use crate::client::Addresses;
 
 /// A connection's authentication.
@@ -21,7 +22,7 @@ pub struct Login {
     /// With the last commit at which they were known to hold.
     rights: Mutex<Option<(Arc<Rights>, Position)>>,
     /// What the running command has required so far, if it may open a cursor.
-    pub(super) needs: Mutex<Privileges>,
+    pub(super) needs: Mutex<Needs>,
     pub conversation: Mutex<Option<Conversation>>,
 }
 

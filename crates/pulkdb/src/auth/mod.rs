@@ -55,7 +55,7 @@ pub fn authorize(op: &mut Operation) -> Result<()> {
         None => bail!(Code::Unauthorized, "Command {} requires authentication", op.command.name),
     };
     op.rights = Some(rights);
-    *op.client.login.needs.lock() = Privileges::default();
+    *op.client.login.needs.lock() = cursor::Needs::default();
     check_row(op)?;
     op.require_view_sources()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pulkdb_engine::BUCKETS_PREFIX;
 use pulkdb_value::arguments::{Field, FromArgument};
 use pulkdb_value::{
     Array, Code, Document, Namespace, Result, Str, Value, arguments, bail, doc, ensure, error,
@@ -36,14 +37,28 @@ pub enum Pattern {
         database: String,
         collection: String,
     },
+    /// The `system.buckets` collections of time series. An empty name stands for any.
+    Buckets {
+        database: String,
+        series: String,
+    },
 }
 
 impl FromArgument for Pattern {
     fn from_argument(value: Value, field: Field) -> Result<Self> {
         arguments! {
-            struct Fields { any_resource: Option<bool>, cluster: Option<bool>, db: Option<Str>, collection: Option<Str> }
+            struct Fields { any_resource: Option<bool>, cluster: Option<bool>, db: Option<Str>, collection: Option<Str>, buckets as "system_buckets": Option<Str> }
         }
-        let Fields { any_resource, cluster, db, collection } = Fields::from_argument(value, field)?;
+        let Fields { any_resource, cluster, db, collection, buckets } = Fields::from_argument(value, field)?;
+        if let Some(series) = buckets {
+            let conflict = match (any_resource, cluster, collection) {
+                (None, None, None) => return Ok(Self::buckets(&db.unwrap_or_default(), &series)),
+                (Some(wanted), ..) => format!("anyResource: {wanted}"),
+                (_, Some(wanted), _) => format!("cluster: {wanted}"),
+                _ => "collection: '...'".into(),
+            };
+            bail!(Code::BadValue, "resource: {{{conflict}}} conflicts with resource type 'system_buckets'");
+        }
         let (name, wanted, pattern) = match (any_resource, cluster, db, collection) {
             (None, None, Some(db), Some(collection)) => return Ok(Self::names(&db, &collection)),
             (None, None, _, None) => {
@@ -72,7 +87,11 @@ impl Pattern {
         Self::Names { database: database.into(), collection: collection.into() }
     }
 
-    /// The one database that the pattern keeps to, if it does.
+    pub fn buckets(database: &str, series: &str) -> Self {
+        Self::Buckets { database: database.into(), series: series.into() }
+    }
+
+    /// The one database that the pattern keeps to, if it does. To mongod, no pattern of buckets does.
     pub fn database(&self) -> Option<&str> {
         match self {
             Self::Names { database, .. } if !database.is_empty() => Some(database),
@@ -85,12 +104,22 @@ impl Pattern {
             Self::Anything => doc! { "anyResource": true },
             Self::Cluster => doc! { "cluster": true },
             Self::Names { database, collection } => doc! { "db": database, "collection": collection },
+            Self::Buckets { database, series } => {
+                doc! { "db": (!database.is_empty()).then_some(database), "system_buckets": series }
+            }
         }
     }
 
     fn covers(&self, resource: Resource) -> bool {
-        let Self::Names { database, collection } = self else {
-            return *self == Self::Anything || matches!(resource, Resource::Cluster);
+        let (database, collection) = match (self, resource) {
+            (Self::Names { database, collection }, _) => (database, collection),
+            (Self::Buckets { database, series }, Resource::Collection(db, name)) => {
+                let is_named = |name| series.is_empty() || series == name;
+                return (database.is_empty() || database == db)
+                    && name.strip_prefix(BUCKETS_PREFIX).is_some_and(is_named);
+            }
+            (Self::Anything, _) | (Self::Cluster, Resource::Cluster) => return true,
+            _ => return false,
         };
         let in_database =
             |name: &str| database == name || (database.is_empty() && !matches!(name, "local" | "config"));
@@ -140,31 +169,6 @@ impl Privileges {
         self.0.entry(pattern).or_default().extend(actions);
     }
 
-    /// Notes one action on exactly one resource. [`Privileges::each`] gives them back.
-    pub fn note(&mut self, action: Action, resource: Resource) {
-        let pattern = match resource {
-            Resource::Cluster => Pattern::Cluster,
-            Resource::Database(database) => Pattern::names(database, ""),
-            Resource::Collection(database, collection) => Pattern::names(database, collection),
-            Resource::EveryDatabase => Pattern::names("", ""),
-        };
-        self.grant(pattern, [action]);
-    }
-
-    pub fn each(&self) -> impl Iterator<Item = (Action, Resource<'_>)> {
-        self.0.iter().flat_map(|(pattern, actions)| {
-            let resource = match pattern {
-                Pattern::Anything | Pattern::Cluster => Resource::Cluster,
-                Pattern::Names { database, collection } => match (&**database, &**collection) {
-                    ("", "") => Resource::EveryDatabase,
-                    (database, "") => Resource::Database(database),
-                    (database, collection) => Resource::Collection(database, collection),
-                },
-            };
-            actions.iter().map(move |action| (*action, resource))
-        })
-    }
-
     pub fn add(&mut self, other: &Self) {
         other.0.iter().for_each(|(pattern, actions)| self.grant(pattern.clone(), actions.iter().copied()));
     }
@@ -189,6 +193,9 @@ impl Privileges {
         self.patterns().any(|pattern| match (pattern, resource) {
             (Pattern::Names { collection, .. }, Resource::Database(name)) if !collection.is_empty() => {
                 pattern.covers(Resource::Collection(name, collection))
+            }
+            (Pattern::Buckets { database, .. }, Resource::Database(name)) => {
+                database.is_empty() || database == name
             }
             _ => pattern.covers(resource),
         })

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use pulkdb::dispatch::{Access, commands};
 use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, Request, batch_of, parse};
-use pulkdb_value::{Binary, Document, Value, doc};
+use pulkdb_value::{Binary, Document, Value, array, doc};
 use pulkdb_wire::scram::{self, Mechanism};
 
 use crate::support::{Commands, code_of, connect, is_closed, start};
@@ -399,4 +399,33 @@ fn only_users_may_send_large_messages() {
     let mut stranger = connect(&server);
     stranger.send(&large).unwrap();
     assert!(is_closed(stranger.socket()));
+}
+
+#[test]
+fn buckets_take_a_privilege_of_their_own() {
+    let (server, mut root) = shop();
+    for name in ["visits", "sales"] {
+        root.ok("shop", &format!("{{create: '{name}', timeseries: {{timeField: 't'}}}}"));
+        root.ok("shop", &format!("{{insert: '{name}', documents: [{{t: ISODate('2025-03-01')}}]}}"));
+    }
+    let bucket = batch_of(&root.ok("shop", "{find: 'system.buckets.visits'}")).remove(0);
+    let privileges = "[{resource: {db: 'shop', system_buckets: 'visits'}, actions: ['find']}]";
+    root.ok("admin", &format!("{{createRole: 'visitor', roles: [], privileges: {privileges}}}"));
+    let attempts = [
+        parse("{find: 'system.buckets.visits'}"),
+        parse("{find: 'system.buckets.sales'}"),
+        parse("{find: 'visits'}"),
+        doc! { "insert": "system.buckets.visits", "documents": array![bucket] },
+    ];
+    for (role, database, allowed) in [
+        ("backup", "admin", [true, true, true, false]),
+        ("restore", "admin", [false, false, false, true]),
+        ("readWrite", "shop", [false, false, true, false]),
+        ("visitor", "admin", [true, false, false, false]),
+    ] {
+        add_user(&mut root, "shop", role, &format!("roles: [{{role: '{role}', db: '{database}'}}]"));
+        let mut client = user(&server, role);
+        let codes = attempts.each_ref().map(|body| code_of(&client.reply("shop", body).unwrap()));
+        assert_eq!(codes, allowed.map(|allowed| if allowed { 0 } else { UNAUTHORIZED }), "{role}");
+    }
 }
