@@ -1,9 +1,9 @@
 //! What a pipeline needs, at every depth, and what defining a view needs.
 
 use pulkdb_pipeline::{OutputMode, ParseContext, Pipeline, Trait, WhenMatched, WhenNotMatched};
-use pulkdb_value::{Code, Namespace, Result, Value, ensure};
+use pulkdb_value::{Code, Document, Namespace, Result, Value, ensure};
 
-use super::{Action, Resource};
+use super::{Action, Kind, Name, Resource};
 use crate::commands::aggregate;
 use crate::dispatch::Operation;
 
@@ -34,14 +34,26 @@ impl Operation<'_> {
             ParseContext::COLLECTIONLESS => Resource::Database(namespace.database()),
             _ => Resource::from(namespace),
         };
+        // The stage has parsed its options, so they are well formed.
+        let options = || pipeline.stages().next().and_then(|stage| stage.operation.explain().into_document());
+        let asks = |option| options().is_some_and(|options| options.get_ref(option).is_truthy());
         let (actions, resource): (&[Action], _) = match pipeline.kinds().next().map_or("", |kind| kind.name) {
             "$documents" => (&[], scope),
-            // What these need depends on their arguments, so they ask through `Host::require`.
-            "$changeStream" | "$currentOp" | "$listLocalSessions" | "$listSessions"
-                if self.user().is_some() =>
-            {
-                (&[], scope)
+            "$changeStream" => {
+                // Privileges on a database leave out its system collections.
+                if asks("showSystemEvents") {
+                    self.require(Action::Internal, Resource::Cluster)?;
+                }
+                let watched = if asks("allChangesForCluster") { Resource::EveryDatabase } else { scope };
+                (&[Action::Find, Action::ChangeStream], watched)
             }
+            "$currentOp" if asks("allUsers") => (&[Action::Inprog], Resource::Cluster),
+            "$listLocalSessions" | "$listSessions"
+                if asks("allUsers") || self.names_other_users(options()) =>
+            {
+                (&[Action::ListSessions], Resource::Cluster)
+            }
+            "$currentOp" | "$listLocalSessions" | "$listSessions" if self.user().is_some() => (&[], scope),
             "$collStats" => (&[Action::CollStats], scope),
             "$indexStats" => (&[Action::IndexStats], scope),
             "$listSearchIndexes" => (&[Action::ListSearchIndexes], scope),
@@ -64,6 +76,11 @@ impl Operation<'_> {
             _ => (&[Action::Find], scope),
         };
         actions.iter().try_for_each(|action| self.require(*action, resource))
+    }
+
+    fn names_other_users(&self, options: Option<Document>) -> bool {
+        let users = options.and_then(|options| options.get("users").into_array()).unwrap_or_default();
+        users.iter().any(|user| Name::parse(Kind::User, &user, "").ok().as_ref() != self.user())
     }
 
     /// A view is read with `find` on the view alone, so defining one must not show its author anything new.

@@ -52,7 +52,6 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
         ),
     };
     let txn = op.access.read()?;
-    check_uuid(&txn, &namespace, arguments.uuid.as_ref())?;
     let mut base = op.environment(&txn);
     base.let_precedes_clock = true;
     let settings = Settings {
@@ -68,6 +67,8 @@ fn aggregate(op: &mut Operation) -> Result<Document> {
     let host = Host::new(op);
     context.host = Some(host.clone());
     let mut pipeline = parse(op, stages, context)?;
+    // Its error names a collection, so it follows the check of privileges.
+    check_uuid(&txn, &namespace, arguments.uuid.as_ref())?;
     pipeline.hint = hint;
     let is_series =
         |namespace: &Namespace| Ok(resolve(&txn, namespace)?.is_some_and(|it| it.series.is_some()));
@@ -134,14 +135,12 @@ fn explains(op: &Operation, explain: Option<Value>) -> Result<bool> {
 
 /// Parses a client's pipeline, and checks that the client may run it.
 pub fn parse(op: &Operation, stages: &Array, mut context: ParseContext) -> Result<Pipeline> {
-    let host = context.host.take().and_then(|host| host.downcast().ok()).unwrap_or_else(|| Host::new(op));
-    context.host = Some(host.clone());
+    context.host.get_or_insert_with(|| Host::new(op));
     context.extensions = stages::ALL;
     context.in_transaction = op.generic.in_transaction;
     context.api_strict = op.generic.api.strict == Some(true);
     let pipeline = Pipeline::parse(stages, &context)?;
     op.require_pipeline(&pipeline)?;
-    host.authorize(op)?;
     check_read_concern(op, &pipeline)?;
     Ok(pipeline)
 }

@@ -16,7 +16,6 @@ use pulkdb_value::{
 };
 
 use super::Host;
-use crate::auth::{Action, Resource};
 
 const STREAM: &str = "$changeStream";
 const SPLIT: &str = "$changeStreamSplitLargeEvent";
@@ -135,19 +134,7 @@ fn change_stream(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>>
         expanded: arguments.show_expanded_events.is_some_and(|on| on.0),
         system_events: arguments.show_system_events.is_some_and(|on| on.0),
     };
-    let (host, scope, system_events) = (Host::of(context)?, options.scope.clone(), options.system_events);
-    host.require(move |op| {
-        let resource = match &scope {
-            Scope::Server => Resource::EveryDatabase,
-            Scope::Database(name) => Resource::Database(name),
-            Scope::Collection(namespace) => namespace.into(),
-        };
-        // Privileges on a database leave out its system collections.
-        if system_events {
-            op.require(Action::Internal, Resource::Cluster)?;
-        }
-        [Action::Find, Action::ChangeStream].into_iter().try_for_each(|action| op.require(action, resource))
-    });
+    let host = Host::of(context)?;
     Stage::generator(STREAM, argument, move |run| {
         let txn = Txn::of(run)?;
         if let Scope::Collection(namespace) = &options.scope {

@@ -1,4 +1,5 @@
 //! The aggregation stages that only the server can answer. Each file holds its rows, as `STAGES`.
+//! The privileges that they need are in `auth/pipeline.rs`.
 
 pub mod change_stream;
 pub mod operations;
@@ -7,7 +8,6 @@ pub mod statistics;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use pulkdb_engine::Bookmark;
 use pulkdb_pipeline::{ParseContext, StageKind};
 use pulkdb_value::{Code, Result, error};
@@ -23,25 +23,17 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     ALL.iter().copied().flatten().map(|stage| stage.name)
 }
 
-type Check = Box<dyn FnOnce(&Operation) -> Result<()> + Send>;
-
 /// What a stage knows of the command that it stands in.
 pub struct Host {
     pub server: Arc<State>,
     /// Whose sessions and operations are the client's own.
     pub owner: Owner,
     pub bookmark: Bookmark,
-    checks: Mutex<Vec<Check>>,
 }
 
 impl Host {
     pub fn new(op: &Operation) -> Arc<Self> {
-        Arc::new(Self {
-            server: op.server.clone(),
-            owner: op.owner(),
-            bookmark: Bookmark::default(),
-            checks: Mutex::default(),
-        })
+        Arc::new(Self { server: op.server.clone(), owner: op.owner(), bookmark: Bookmark::default() })
     }
 
     pub fn of(context: &ParseContext) -> Result<Arc<Self>> {
@@ -49,14 +41,5 @@ impl Host {
         host.ok_or_else(|| {
             error!(Code::OptionNotSupportedOnView, "this stage can only run in an aggregate command")
         })
-    }
-
-    /// Asks for a privilege. It is checked once the whole pipeline has parsed.
-    pub fn require(&self, check: impl FnOnce(&Operation) -> Result<()> + Send + 'static) {
-        self.checks.lock().push(Box::new(check));
-    }
-
-    pub fn authorize(&self, op: &Operation) -> Result<()> {
-        self.checks.lock().drain(..).try_for_each(|check| check(op))
     }
 }

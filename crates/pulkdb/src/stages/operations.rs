@@ -80,9 +80,6 @@ fn current_op_stage(argument: &Value, context: &ParseContext) -> Result<Vec<Stag
         Code::FailedToParse,
         "The 'targetAllNodes' parameter of the $currentOp stage is not supported on unsharded deployments"
     );
-    if is_on("allUsers") {
-        host.require(|op| op.require(Action::Inprog, Resource::Cluster));
-    }
     let listing = Listing {
         owner: (!is_on("allUsers")).then_some(host.owner),
         idle_connections: is_on("idleConnections"),

@@ -4,7 +4,6 @@ use pulkdb_pipeline::{ParseContext, Stage, StageKind, Trait, cursors};
 use pulkdb_value::{Code, Document, Result, Value, arguments, bail, doc, ensure, time};
 
 use super::Host;
-use crate::auth::{Action, Resource};
 use crate::commands::sessions::User;
 
 const TRAITS: &[Trait] =
@@ -50,9 +49,6 @@ fn list(name: &'static str, argument: &Value, context: &ParseContext) -> Result<
     let host = Host::of(context)?;
     if owners.is_empty() {
         owners.push(host.owner);
-    }
-    if all_users || owners.iter().any(|owner| *owner != host.owner) {
-        host.require(|op| op.require(Action::ListSessions, Resource::Cluster));
     }
     Stage::generator(name, argument, move |_| {
         let sessions = host

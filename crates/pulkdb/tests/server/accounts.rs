@@ -429,3 +429,36 @@ fn buckets_take_a_privilege_of_their_own() {
         assert_eq!(codes, allowed.map(|allowed| if allowed { 0 } else { UNAUTHORIZED }), "{role}");
     }
 }
+
+#[test]
+fn a_stage_needs_more_when_its_options_reach_further() {
+    let (server, mut root) = shop();
+    add_user(&mut root, "shop", "ann", "roles: ['read']");
+    let mut ann = user(&server, "ann");
+    for (database, stages, anns, roots) in [
+        ("shop", "{$changeStream: {}}", 0, 0),
+        ("shop", "{$changeStream: {showSystemEvents: true}}", UNAUTHORIZED, UNAUTHORIZED),
+        ("other", "{$changeStream: {}}", UNAUTHORIZED, 0),
+        ("admin", "{$changeStream: {allChangesForCluster: true}}", UNAUTHORIZED, 0),
+        ("admin", "{$currentOp: {}}", 0, 0),
+        ("admin", "{$currentOp: {allUsers: true}}", UNAUTHORIZED, 0),
+        ("admin", "{$documents: []}, {$currentOp: {allUsers: true}}", 40602, 40602),
+        (
+            "admin",
+            "{$documents: []}, {$unionWith: {pipeline: [{$currentOp: {allUsers: true}}]}}",
+            UNAUTHORIZED,
+            0,
+        ),
+        ("admin", "{$listLocalSessions: {}}", 0, 0),
+        ("admin", "{$listLocalSessions: {users: [{user: 'ann', db: 'shop'}]}}", 0, 0),
+        ("admin", "{$listLocalSessions: {users: [{user: 'root', db: 'admin'}]}}", UNAUTHORIZED, 0),
+        ("admin", "{$listLocalSessions: {allUsers: true}}", UNAUTHORIZED, 0),
+    ] {
+        let aggregate = format!("{{aggregate: 1, pipeline: [{stages}], cursor: {{}}}}");
+        assert_eq!(
+            [ann.code(database, &aggregate), root.code(database, &aggregate)],
+            [anns, roots],
+            "{stages}"
+        );
+    }
+}
