@@ -47,6 +47,11 @@ fn owner(cursor: &CursorInfo) -> Option<&Owner> {
     cursor.owner.as_ref()?.downcast_ref()
 }
 
+/// The user that opened the cursor. Without `--auth` there is none.
+pub fn opener(cursor: &CursorInfo) -> Option<&Name> {
+    owner(cursor)?.user.as_ref()
+}
+
 impl Operation<'_> {
     /// For [`CursorInfo::owner`], once every requirement has been checked.
     pub fn cursor_owner(&self) -> Option<Arc<dyn Any + Send + Sync>> {
@@ -54,7 +59,7 @@ impl Operation<'_> {
         self.server.config.auth.then(|| Arc::new(owner()) as _)
     }
 
-    pub fn owns(&self, cursor: &CursorInfo) -> bool {
+    fn owns(&self, cursor: &CursorInfo) -> bool {
         owner(cursor).is_none_or(|owner| owner.user.as_ref() == self.user())
     }
 

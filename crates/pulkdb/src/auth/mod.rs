@@ -19,6 +19,7 @@ use std::sync::Arc;
 use pulkdb_value::{Array, Code, Error, Result, bail, doc, error};
 
 pub use action::Action;
+pub use cursor::opener;
 pub use login::{Login, Rights};
 pub use name::{Kind, Name};
 pub use privilege::{Pattern, Privileges, Resource};

@@ -15,7 +15,7 @@ use ring::digest::{SHA256, digest};
 pub use labels::error_labels;
 use transaction::Progress;
 
-use crate::auth::Name;
+use crate::auth::{Name, opener};
 use crate::dispatch::{Operation, SessionId};
 use crate::parameters::Parameter;
 use crate::state::State;
@@ -121,8 +121,7 @@ pub fn kill(server: &State, spared: Option<u64>, chosen: &dyn Fn(&SessionKey) ->
     for client in server.clients.all().iter().filter(|client| Some(client.id) != spared) {
         client.kill_if(|running| running.session.as_ref().is_some_and(chosen));
     }
-    let keys: Vec<_> = server.sessions.list().into_iter().map(|(key, _)| key).filter(chosen).collect();
-    server.engine.cursors.remove_where(|cursor, _| keys.iter().any(|key| Some(key.id) == cursor.session));
+    close_cursors(server, chosen);
     for (_, progress) in server.sessions.with_progress().iter().filter(|(key, _)| chosen(key)) {
         progress.lock().abort();
     }
@@ -132,9 +131,17 @@ pub fn kill(server: &State, spared: Option<u64>, chosen: &dyn Fn(&SessionKey) ->
 pub fn end(server: &State, keys: &[SessionKey]) {
     let ended: HashMap<_, _> = {
         let mut sessions = server.sessions.0.lock();
-        keys.iter().filter_map(|key| Some((key.id, sessions.remove(key)?))).collect()
+        keys.iter().filter_map(|key| Some((*key, sessions.remove(key)?))).collect()
     };
-    server.engine.cursors.remove_where(|cursor, _| cursor.session.is_some_and(|id| ended.contains_key(&id)));
+    if !ended.is_empty() {
+        close_cursors(server, &|key| ended.contains_key(key));
+    }
+}
+
+fn close_cursors(server: &State, chosen: &dyn Fn(&SessionKey) -> bool) {
+    server.engine.cursors.remove_where(|cursor, _| {
+        cursor.session.is_some_and(|id| chosen(&SessionKey { id, owner: owner(opener(cursor)) }))
+    });
 }
 
 /// Aborts the transactions, and ends the sessions, that have outlived their limits.

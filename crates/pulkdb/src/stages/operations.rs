@@ -10,7 +10,7 @@ use pulkdb_value::{
 };
 
 use super::Host;
-use crate::auth::{Action, Resource};
+use crate::auth::{Action, Resource, opener};
 use crate::client::{Client, Running};
 use crate::dispatch::{Command, Operation, is_generic, redacted};
 use crate::monitoring;
@@ -171,9 +171,8 @@ impl Listing {
                 entries.push(entry.finish());
             }
         }
-        // A cursor does not say whose it is, so only those who may see everybody's see any.
         for (id, cursor) in server.engine.cursors.idle() {
-            if self.idle_cursors && (self.owner.is_none() || !server.config.auth) {
+            if self.idle_cursors && is_listed(sessions::owner(opener(&cursor))) {
                 let mut entry = start("idleCursor");
                 let details = doc! { "cursorId": id, "noCursorTimeout": cursor.never_expires, "awaitData": cursor.awaits_data };
                 entry.push("ns", cursor.namespace).push("cursor", details);

@@ -462,3 +462,25 @@ fn a_stage_needs_more_when_its_options_reach_further() {
         );
     }
 }
+
+#[test]
+fn users_who_pick_one_session_id_keep_their_own_cursors() {
+    let (server, mut root) = shop();
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| {
+        add_user(&mut root, "shop", name, "roles: ['read']");
+        user(&server, name)
+    });
+    let session = "{id: UUID('00000000000040008000000000000001')}";
+    let find = format!("{{find: 'orders', batchSize: 1, lsid: {session}}}");
+    let cursors = |client: &mut Client| {
+        let stages = "{$currentOp: {idleCursors: true}}, {$match: {type: 'idleCursor'}}";
+        batch_of(&client.ok("admin", &format!("{{aggregate: 1, pipeline: [{stages}], cursor: {{}}}}"))).len()
+    };
+    ann.ok("shop", &find);
+    for ending in ["killSessions", "endSessions"] {
+        bob.ok("shop", &find);
+        assert_eq!([cursors(&mut ann), cursors(&mut bob)], [1, 1]);
+        bob.ok("admin", &format!("{{{ending}: [{session}]}}"));
+        assert_eq!([cursors(&mut ann), cursors(&mut bob)], [1, 0], "{ending}");
+    }
+}
