@@ -1,6 +1,5 @@
 //! `usersInfo` and `rolesInfo`.
 
-use pulkdb_expression::Environment;
 use pulkdb_query::{Features, Filter};
 use pulkdb_value::arguments::{Field, Flag, FromArgument};
 use pulkdb_value::{Array, ArrayBuilder, Code, Document, Result, Value, arguments, array, doc, ensure};
@@ -85,8 +84,8 @@ fn users_info(op: &mut Operation) -> Result<Document> {
         Code::IllegalOperation,
         "Privilege or restriction details require exact-match usersInfo queries"
     );
-    let filter = Filter::parse(&options.filter, &Environment::default(), Features::MATCH_STAGE)?;
     let directory = Directory { txn: &op.access.read()?, cx: &op.cx };
+    let filter = Filter::parse(&options.filter, &op.environment(directory.txn), Features::MATCH_STAGE)?;
     let mut users = ArrayBuilder::new();
     for user in stored(directory, Kind::User, &selection, op.database)? {
         let mechanisms = Array::from_iter(sasl::mechanisms(&user).map(Mechanism::name));
