@@ -4,30 +4,27 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use pulkdb::{Config, Server};
-use pulkdb_testkit::{Client, parse, parse_value};
+use pulkdb_testkit::{Client, parse_value};
 use pulkdb_value::{Document, Path, Value};
 
-fn run(client: &mut Client, database: &str, command: &str) -> Document {
-    client.run(database, &parse(command)).unwrap_or_else(|error| panic!("{command}: {error}"))
-}
+use crate::support::Commands;
 
 #[test]
 fn the_plan_report_names_the_index_that_ends_a_scan() {
     let server = Server::start(Config::in_memory()).unwrap();
     let client = &mut Client::connect(server.port()).unwrap();
-    run(client, "shop", "{insert: 'orders', documents: [{_id: 1, user: 1, at: 5, total: 7}]}");
+    client.ok("shop", "{insert: 'orders', documents: [{_id: 1, user: 1, at: 5, total: 7}]}");
     let workload = |client: &mut Client| {
         for user in 0..3 {
-            run(
-                client,
+            client.ok(
                 "shop",
                 &format!("{{find: 'orders', filter: {{user: {user}, total: {{$gt: 1}}}}, sort: {{at: -1}}}}"),
             );
         }
-        run(client, "shop", "{delete: 'orders', deletes: [{q: {$or: [{a: 1}, {b: {$lt: 1}}]}, limit: 0}]}");
-        run(client, "shop", "{find: 'orders', filter: {_id: 1}}");
-        run(client, "shop", "{find: 'orders'}");
-        run(client, "admin", "{queryPlanReport: 1, reset: true}").get("shapes").into_array().unwrap()
+        client.ok("shop", "{delete: 'orders', deletes: [{q: {$or: [{a: 1}, {b: {$lt: 1}}]}, limit: 0}]}");
+        client.ok("shop", "{find: 'orders', filter: {_id: 1}}");
+        client.ok("shop", "{find: 'orders'}");
+        client.ok("admin", "{queryPlanReport: 1, reset: true}").get("shapes").into_array().unwrap()
     };
     let shapes = workload(client).iter().filter_map(Value::into_document).collect::<Vec<_>>();
     let summary = |shape: &Document| shape.without(&["ns", "filter", "sort"]).to_string();
@@ -41,11 +38,7 @@ fn the_plan_report_names_the_index_that_ends_a_scan() {
     assert_eq!(shapes[0].get("filter"), parse_value("{$and: [{user: {$eq: '?'}}, {total: {$gt: '?'}}]}"));
 
     for key in shapes.iter().flat_map(|shape| shape.get("suggestedIndexes").into_array().unwrap().to_vec()) {
-        run(
-            client,
-            "shop",
-            &format!("{{createIndexes: 'orders', indexes: [{{key: {key}, name: '{key}'}}]}}"),
-        );
+        client.ok("shop", &format!("{{createIndexes: 'orders', indexes: [{{key: {key}, name: '{key}'}}]}}"));
     }
     assert!(workload(client).is_empty());
 }
@@ -57,10 +50,10 @@ fn counters_show_the_work_that_was_done() {
     config.metrics_port = Some(metrics_port);
     let server = Server::start(config).unwrap();
     let client = &mut Client::connect(server.port()).unwrap();
-    run(client, "shop", "{insert: 'orders', documents: [{}, {}, {}]}");
-    run(client, "shop", "{find: 'orders', filter: {a: 1}}");
+    client.ok("shop", "{insert: 'orders', documents: [{}, {}, {}]}");
+    client.ok("shop", "{find: 'orders', filter: {a: 1}}");
 
-    let status = run(client, "admin", "{serverStatus: 1}");
+    let status = client.ok("admin", "{serverStatus: 1}");
     let figures = [
         "opcounters.insert",
         "opcounters.query",
@@ -71,7 +64,7 @@ fn counters_show_the_work_that_was_done() {
         figures.map(|path| Path::new(path).get(status.as_ref()).as_exact_i64().unwrap()),
         [3, 1, 3, 1]
     );
-    let orders = run(client, "admin", "{top: 1}").get("totals").into_document().unwrap().get("shop.orders");
+    let orders = client.ok("admin", "{top: 1}").get("totals").into_document().unwrap().get("shop.orders");
     assert_eq!(Path::new("total.count").get(orders.as_document().unwrap().as_ref()).as_exact_i64(), Some(2));
 
     let (mut scraper, mut page) = (TcpStream::connect(("127.0.0.1", metrics_port)).unwrap(), String::new());
