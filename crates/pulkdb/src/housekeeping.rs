@@ -53,7 +53,11 @@ fn tidy(server: &State, sweep: bool) {
         parameters.get(Parameter::MinSnapshotHistoryWindowInSeconds) as u64,
     ));
     let cutoff = time::now() - sessions::timeout(server).as_millis() as i64;
-    if sweep && let Err(error) = engine.access().expire_receipts(&Context::default(), cutoff) {
+    // Waiting for `fsyncUnlock` here would keep sessions and cursors from expiring.
+    if sweep
+        && !engine.are_writes_locked()
+        && let Err(error) = engine.access().expire_receipts(&Context::default(), cutoff)
+    {
         warn!(target: "storage", %error, "Failed to expire the results of retryable writes");
     }
 }

@@ -83,7 +83,8 @@ impl Profiler {
     }
 
     pub fn record(&self, op: &Operation, result: &Result<Document>, elapsed: Duration, slow: bool) {
-        if !self.any.load(Relaxed) {
+        // An entry would wait for `fsyncUnlock`, and hold up the reply to a read or to `fsync` itself.
+        if !self.any.load(Relaxed) || op.server.engine.are_writes_locked() {
             return;
         }
         let (Setting { level, filter }, cx) = (self.setting(op.database), Context::default());

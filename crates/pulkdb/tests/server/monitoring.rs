@@ -7,7 +7,7 @@ use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, parse_value};
 use pulkdb_value::{Document, Path, Value};
 
-use crate::support::Commands;
+use crate::support::{Commands, start};
 
 #[test]
 fn the_plan_report_names_the_index_that_ends_a_scan() {
@@ -72,4 +72,18 @@ fn counters_show_the_work_that_was_done() {
     scraper.read_to_string(&mut page).unwrap();
     assert!(page.contains("\npulkdb_opcounters_insert 3\n"), "{page}");
     assert!(page.contains("\npulkdb_commands_total{command=\"find\"} 1\n"), "{page}");
+}
+
+#[test]
+fn the_profiler_pauses_while_writes_are_locked() {
+    let (_server, mut client) = start(Config::in_memory());
+    for database in ["admin", "shop"] {
+        client.ok(database, "{profile: 2}");
+    }
+    client.ok("admin", "{fsync: 1, lock: true}");
+    client.ok("shop", "{find: 'during'}");
+    client.ok("admin", "{fsyncUnlock: 1}");
+    client.ok("shop", "{find: 'after'}");
+    let finds = client.ok("shop", "{distinct: 'system.profile', key: 'command.find'}");
+    assert_eq!(finds.get("values"), parse_value("['after']"));
 }
