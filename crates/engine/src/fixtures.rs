@@ -120,8 +120,11 @@ impl Txn {
             "database {fork} already exists; drop it or pick another name"
         );
         let originals = self.collections(database)?;
-        // `system.views` names its database in every entry, so the fork writes its own.
-        let copied = originals.iter().filter(|original| original.namespace.collection() != "system.views");
+        // `system.views` names its database in every entry, so the fork writes its own. Reading
+        // `system.profile` takes a privilege that forking does not.
+        let copied = originals
+            .iter()
+            .filter(|original| !matches!(original.namespace.collection(), "system.views" | "system.profile"));
         self.install_copies(copied.map(|original| &**original), fork)?;
         self.collections(fork)?.iter().try_for_each(|copy| self.mirror_view(copy, true))
     }

@@ -4,7 +4,7 @@ use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, ServerProcess, batch_of, parse};
 use pulkdb_value::{Document, doc};
 
-use crate::support::Commands;
+use crate::support::{Commands, start};
 
 fn fill(client: &mut Client) {
     client.ok("shop", "{create: 'items', collation: {locale: 'en', strength: 2}}");
@@ -91,4 +91,14 @@ fn forks_and_snapshots_are_independent_and_survive_a_crash() {
     client.ok("shop", "{restoreSnapshot: 'base'}");
     assert_eq!([contents(client, "shop"), contents(client, "two")], [original.clone(), original]);
     assert_eq!(client.ok("one", "{count: 'items'}").get("n"), 1.into());
+}
+
+#[test]
+fn a_fork_leaves_the_profile_behind() {
+    let (_server, mut client) = start(Config::in_memory());
+    client.ok("shop", "{profile: 2}");
+    fill(&mut client);
+    client.ok("shop", "{forkDatabase: 'copy'}");
+    let names = batch_of(&client.ok("copy", "{listCollections: 1, nameOnly: true}"));
+    assert_eq!(names, [parse("{name: 'items', type: 'collection'}")]);
 }
