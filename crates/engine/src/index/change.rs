@@ -7,7 +7,7 @@ use pulkdb_storage::{Direction, EVERYTHING};
 use pulkdb_value::{Array, Code, Context, Document, Result, Value, doc, error};
 
 use super::entries::Entry;
-use super::{Index, spec};
+use super::{Index, Kind, spec, wildcard};
 use crate::{Collection, Txn};
 
 /// Leaves room in the reply for the rest of the error.
@@ -16,6 +16,9 @@ const MAX_VIOLATION_BYTES: usize = 8 << 20;
 impl Index {
     /// This index with some options set, or removed by a null. Its entries must stay as they are.
     pub fn with_options(&self, changes: &Document) -> Result<Self> {
+        if matches!(self.kind, Kind::Wildcard(_)) {
+            wildcard::check_options(changes)?;
+        }
         let spec = changes.iter().fold(self.spec.clone(), |spec, (name, value)| {
             spec.with(name, (!value.is_nullish()).then_some(value))
         });

@@ -125,6 +125,13 @@ impl TimeSeries {
                 "BadValue: Invalid index spec for time-series collection: {pattern}. Indexes on {rule}: {path}: {kind}"
             );
         }
+        // An index of that name is unique, and cannot be dropped.
+        ensure!(
+            spec.get_ref("name").as_str() != Some("_id_"),
+            Code::BadValue,
+            "The index name '_id_' is reserved for the _id index, which must have key pattern {{_id: 1}}, found key: \
+             {{ control.min._id: 1, control.max._id: 1 }}"
+        );
         let asks = |option| spec.get_ref(option).is_truthy();
         ensure!(!asks("unique"), CODE, "Unique indexes are not supported on time-series collections");
         ensure!(

@@ -186,3 +186,14 @@ fn what_a_crash_leaves_of_out_is_dropped_and_nothing_else() {
     client.ok("admin", "{moveClock: 0}");
     assert_eq!(names(&mut client), ["target", LOOKALIKE]);
 }
+
+/// mongod has no answer to record: the first of these changes stops it.
+#[test]
+fn a_wildcard_index_cannot_be_given_the_options_that_it_cannot_be_created_with() {
+    let (_server, mut client) = start(Config::in_memory());
+    client.ok("shop", "{createIndexes: 'c', indexes: [{key: {'a.$**': 1}, name: 'all'}]}");
+    let change = |option| format!("{{collMod: 'c', index: {{name: 'all', {option}}}}}");
+    assert_eq!(client.code("shop", &change("expireAfterSeconds: 5")), 67);
+    client.ok("shop", &change("prepareUnique: true"));
+    assert_eq!(client.code("shop", &change("unique: true")), 67);
+}
