@@ -50,15 +50,26 @@ impl Txn {
 
     /// A database's collections and views, by name.
     pub fn collections(&self, database: &str) -> Result<Vec<Arc<Collection>>> {
-        let (start, end) = (format!("{database}."), format!("{database}/"));
-        let range = (Bound::Included(start.as_bytes()), Bound::Excluded(end.as_bytes()));
         let mut found = Vec::new();
-        self.visit(CATALOG, range, Direction::Forward, |key, entry| {
-            let namespace = Namespace::new(database, &String::from_utf8_lossy(&key[start.len()..]));
-            found.push(self.engine.catalog.compile(&namespace, entry)?);
+        self.visit_database(CATALOG, database, |name, entry| {
+            found.push(self.engine.catalog.compile(&Namespace::new(database, name), entry)?);
             Ok(true)
         })?;
         Ok(found)
+    }
+
+    /// [`Txn::visit`] on one database's part of a space that is keyed by `database.name`.
+    pub(crate) fn visit_database(
+        &self,
+        space: Space,
+        database: &str,
+        mut visit: impl FnMut(&str, Bytes) -> Result<bool>,
+    ) -> Result<bool> {
+        let (start, end) = (format!("{database}."), format!("{database}/"));
+        let range = (Bound::Included(start.as_bytes()), Bound::Excluded(end.as_bytes()));
+        self.visit(space, range, Direction::Forward, |key, value| {
+            visit(&String::from_utf8_lossy(&key[start.len()..]), value)
+        })
     }
 
     /// The databases that hold anything, by name.
@@ -179,9 +190,7 @@ impl Txn {
     }
 
     pub(crate) fn check_database_case(&self, database: &str) -> Result<()> {
-        let (start, end) = (format!("{database}."), format!("{database}/"));
-        let range = (Bound::Included(start.as_bytes()), Bound::Excluded(end.as_bytes()));
-        let is_new = self.visit(CATALOG, range, Direction::Forward, |_, _| Ok(false))?;
+        let is_new = self.visit_database(CATALOG, database, |_, _| Ok(false))?;
         if is_new
             && let Some(other) = self.databases()?.iter().find(|other| other.eq_ignore_ascii_case(database))
         {

@@ -1,10 +1,9 @@
 //! Named snapshots and forks of a database. Each is one commit that copies spaces, which a store in
 //! memory does by sharing them.
 
-use std::ops::Bound;
 use std::sync::Arc;
 
-use pulkdb_storage::{Direction, Space};
+use pulkdb_storage::Space;
 use pulkdb_value::{Array, Binary, Code, Document, Namespace, Result, Value, bail, doc, ensure};
 
 use crate::{Collection, Txn};
@@ -41,7 +40,7 @@ impl SavedSnapshot {
 
 impl Txn {
     /// The same documents, finished indexes and options in spaces of their own.
-    fn copy(&mut self, original: &Collection, database: &str) -> Result<Collection> {
+    pub(crate) fn copy(&mut self, original: &Collection, database: &str) -> Result<Collection> {
         let mut copy = original.clone();
         copy.namespace = Namespace::new(database, original.namespace.collection());
         copy.uuid = Binary::random_uuid();
@@ -63,11 +62,9 @@ impl Txn {
 
     /// A database's snapshots, by name.
     pub fn snapshots(&self, database: &str) -> Result<Vec<SavedSnapshot>> {
-        let (start, end, mut found) = (key(database, ""), format!("{database}/"), Vec::new());
-        let range = (Bound::Included(&start[..]), Bound::Excluded(end.as_bytes()));
-        self.visit(SNAPSHOTS, range, Direction::Forward, |key, stored| {
-            let name = String::from_utf8_lossy(&key[start.len()..]);
-            found.push(SavedSnapshot::decode(database, &name, &Document::from_stored(stored))?);
+        let mut found = Vec::new();
+        self.visit_database(SNAPSHOTS, database, |name, stored| {
+            found.push(SavedSnapshot::decode(database, name, &Document::from_stored(stored))?);
             Ok(true)
         })?;
         Ok(found)

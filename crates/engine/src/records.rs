@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use pulkdb_storage::{Direction, EVERYTHING, Totals};
-use pulkdb_value::{Context, Document, Result, Row};
+use pulkdb_value::{Context, Document, Result, Row, ValueRef, key};
 
 use smallvec::SmallVec;
 
@@ -31,8 +31,17 @@ impl Txn {
         Ok(self.get(collection.records, &record_key(record))?.map(Document::from_stored))
     }
 
+    pub(crate) fn find_by_id(&self, collection: &Collection, id: ValueRef) -> Result<Option<Row>> {
+        let Some(index) = collection.id_index() else { return Ok(None) };
+        let Some(entry) = self.get(index.space, &key::to_vec(id, index.collation.as_ref()))? else {
+            return Ok(None);
+        };
+        let record = record_id(&entry);
+        Ok(self.record(collection, record)?.map(|document| Row { document, record, meta: None }))
+    }
+
     /// Several records, read together.
-    pub fn records(
+    pub(crate) fn records(
         &self,
         collection: &Collection,
         ids: impl Iterator<Item = u64>,
@@ -91,12 +100,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Lets the operation's deadline and kill switch stop a validator.
-    pub fn under(mut self, cx: &'a Context) -> Self {
+    pub(crate) fn under(mut self, cx: &'a Context) -> Self {
         self.cx = Some(cx);
         self
     }
 
-    pub fn expecting(mut self, inserts: usize) -> Self {
+    pub(crate) fn expecting(mut self, inserts: usize) -> Self {
         self.expected_inserts = (inserts as u64).clamp(1, MAX_RESERVATION);
         self
     }
@@ -121,7 +130,12 @@ impl<'a> Writer<'a> {
     }
 
     /// [`Writer::replace`], which change streams report as an update if there is an `updateDescription`.
-    pub fn update(&mut self, row: &Row, document: &Document, description: Option<Document>) -> Result<()> {
+    pub(crate) fn update(
+        &mut self,
+        row: &Row,
+        document: &Document,
+        description: Option<Document>,
+    ) -> Result<()> {
         self.change(row.record, Some(&row.document), Some(document), description)
     }
 

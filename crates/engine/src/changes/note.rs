@@ -67,7 +67,7 @@ impl Notes {
 impl Txn {
     /// Logs a change to a collection's definition. `details` holds the event's own fields, such as
     /// `operationDescription`.
-    pub fn announce(&mut self, kind: EventKind, collection: &Collection, details: &Document) {
+    pub(crate) fn announce(&mut self, kind: EventKind, collection: &Collection, details: &Document) {
         let uuid = collection.uuid.as_uuid().filter(|_| !collection.is_view());
         let note = Notes::new(self, collection.namespace.as_str(), uuid)
             .make(kind, |fields| _ = fields.append(details));

@@ -4,13 +4,12 @@ use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_storage::{Change, Position};
 use pulkdb_value::display::Computed;
 use pulkdb_value::{
-    Code, Document, DocumentBuilder, Meta, Namespace, Result, Row, Value, bail, doc, ensure, error, key,
+    Code, Document, DocumentBuilder, Meta, Namespace, Result, Row, Value, bail, doc, ensure, error,
 };
 
 use super::note::{EventKind, Note};
 use super::{Bookmark, Token};
 use crate::Txn;
-use crate::records::record_id;
 use crate::txn::storage_error;
 
 const READ_AHEAD: usize = 256;
@@ -210,12 +209,9 @@ fn image(wanted: Image, found: Value, events: &str, note: &Note) -> Result<Value
 /// The document as it is now, which is never older than the event.
 fn look_up(txn: &Txn, note: &Note, id: &Value) -> Result<Option<Document>> {
     let txn = &txn.engine.access().read()?;
-    let collection = txn.collection(&Namespace::new(note.database, note.collection.unwrap_or_default()))?;
-    let Some((collection, index)) = collection.as_ref().and_then(|it| Some((it, it.id_index()?))) else {
-        return Ok(None);
-    };
-    let entry = txn.get(index.space, &key::to_vec(id, index.collation.as_ref()))?;
-    entry.map_or(Ok(None), |entry| txn.record(collection, record_id(&entry)))
+    let namespace = Namespace::new(note.database, note.collection.unwrap_or_default());
+    let Some(collection) = txn.collection(&namespace)? else { return Ok(None) };
+    Ok(txn.find_by_id(&collection, id.as_ref())?.map(|row| row.document))
 }
 
 impl Cursor for ChangeStream {

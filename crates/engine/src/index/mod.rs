@@ -12,6 +12,7 @@ mod hashed;
 mod keys;
 mod kind;
 mod listing;
+mod partial;
 mod spec;
 mod text;
 mod wildcard;
@@ -100,7 +101,6 @@ impl Index {
         let mut fields = pattern.iter().map(field).collect();
         let name = Str::from(spec.get_ref("name").as_str().unwrap_or_default());
         let collation = collation_of(&spec)?;
-        let partial = spec.get("partialFilterExpression").into_document();
         Ok(Self {
             kind: Kind::of(&spec, &pattern, &mut fields)?,
             fields,
@@ -109,7 +109,7 @@ impl Index {
             hidden: spec.get_ref("hidden").is_truthy(),
             prepares_unique: spec.get_ref("prepareUnique").is_truthy(),
             internal: spec.contains("internal"),
-            partial: partial.map(|filter| spec::partial_filter(&filter, collation.clone())).transpose()?,
+            partial: partial::filter_of(&spec, collation.as_ref())?,
             spec,
             name,
             pattern,

@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use pulkdb_expression::Environment;
-use pulkdb_query::{Features, Filter, Node, Predicate};
+use pulkdb_query::Filter;
 use pulkdb_value::{
     Code, Collation, Document, DocumentBuilder, Error, Result, Type, Value, bail, compare_documents, doc,
     ensure, equal, error,
 };
 
-use super::{kind, wildcard};
+use super::{kind, partial, wildcard};
 use crate::{Collection, Index, check_storage_engine};
 
 const MAX_FIELDS: usize = 32;
-const MAX_PARTIAL_DEPTH: usize = 4;
 
 type Check = fn(&str, &Value) -> Result<()>;
 
@@ -86,17 +84,10 @@ pub fn normalize(spec: &Document, collection: &Collection) -> Result<Document> {
         })?,
         None => collection.collation.clone(),
     };
-    if let Some(filter) = spec.get("partialFilterExpression").as_document() {
-        partial_filter(filter, collation.clone())
-            .map_err(|fault| fault.context(format_args!("Error in specification {spec}")))?;
-    }
-    let partial = spec
-        .get("partialFilterExpression")
-        .into_document()
-        .map(|filter| partial_filter(&filter, collation.clone()))
-        .transpose()?;
+    let partial = partial::filter_of(spec, collation.as_ref())
+        .map_err(|fault| fault.context(format_args!("Error in specification {spec}")))?;
     collection.series.as_ref().map_or(Ok(()), |series| series.check_index(spec, partial.as_ref()))?;
-    partial.map_or(Ok(()), |filter| check_partial(spec, &filter)).map_err(in_completed)?;
+    partial.map_or(Ok(()), |filter| partial::check(spec, &filter)).map_err(in_completed)?;
     spec.get("storageEngine").as_document().map_or(Ok(()), check_storage_engine).map_err(in_completed)?;
     if spec.get_ref("clustered").is_truthy() && !(is_id && collection.options.contains("clusteredIndex")) {
         let refusal =
@@ -237,10 +228,7 @@ fn check(spec: &Document) -> Result<()> {
     check_pattern(&pattern)?;
     wildcard::check_paths(spec, &pattern)?;
     check_name(spec)?;
-    spec.get("partialFilterExpression")
-        .as_document()
-        .map(|filter| partial_filter(filter, None))
-        .transpose()?;
+    partial::filter_of(spec, None)?;
     let asks = |option| spec.get_ref(option).is_truthy();
     ensure!(
         !spec.contains("clustered") || spec.contains("unique"),
@@ -346,50 +334,6 @@ fn check_pattern(pattern: &Document) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn check_partial(spec: &Document, filter: &Filter) -> Result<()> {
-    ensure!(
-        !spec.get_ref("sparse").is_truthy(),
-        Code::CannotCreateIndex,
-        "cannot mix \"partialFilterExpression\" and \"sparse\" options"
-    );
-    // Parsing has turned a `$nor` of one clause into a `$not`.
-    let is_nor = spec
-        .get_ref("partialFilterExpression")
-        .as_document()
-        .is_some_and(|written| !written.get("$nor").is_missing());
-    match &filter.root {
-        Node::Not(clause) if is_nor => check_partial_node(&Node::Nor(vec![Node::clone(clause)]), 1),
-        root => check_partial_node(root, 1),
-    }
-}
-
-fn check_partial_node(node: &Node, depth: usize) -> Result<()> {
-    ensure!(
-        depth <= MAX_PARTIAL_DEPTH,
-        Code::CannotCreateIndex,
-        "partialFilterExpression depth may not exceed {MAX_PARTIAL_DEPTH}"
-    );
-    match node {
-        Node::And(children) | Node::Or(children) => {
-            children.iter().try_for_each(|child| check_partial_node(child, depth + 1))
-        }
-        Node::Always(_)
-        | Node::Field(
-            _,
-            Predicate::Compare(..)
-            | Predicate::In(_)
-            | Predicate::Exists
-            | Predicate::Type(_)
-            | Predicate::Geo(_),
-        ) => Ok(()),
-        _ => bail!(Code::CannotCreateIndex, "Expression not supported in partial index: {}", node.outline()),
-    }
-}
-
-pub(super) fn partial_filter(filter: &Document, collation: Option<Collation>) -> Result<Filter> {
-    Filter::parse(filter, &Environment::default().with_collation(collation), Features::NONE)
 }
 
 /// The existing index that a normalized specification asks for again. One that clashes with it is an error.

@@ -3,8 +3,6 @@
 //! A new record takes the id after the last one. Two inserts therefore conflict and commit in turn, so the
 //! totals that eviction reads are exact, and nothing ever appears behind a tailable cursor.
 
-use std::sync::Arc;
-
 use pulkdb_storage::{Direction, Totals};
 use pulkdb_value::{Binary, Code, Context, Document, Namespace, Result, Row, doc, ensure};
 
@@ -108,12 +106,7 @@ impl Txn {
             Code::IllegalOperation,
             "Cannot convert a timeseries collection to a capped collection"
         );
-        let mut capped = self.capped_version(source, target, size)?;
-        let indexes = capped.indexes.iter_mut().map(|index| &mut Arc::make_mut(index).space);
-        for space in indexes.chain([&mut capped.records]) {
-            let original = std::mem::replace(space, self.allocate(1)?);
-            self.store.copy_space(original, *space);
-        }
+        let capped = self.copy(&self.capped_version(source, target, size)?, target.database())?;
         self.add(capped);
         Ok(())
     }

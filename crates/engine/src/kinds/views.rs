@@ -1,9 +1,8 @@
 //! `system.views`, which mirrors a database's views and time series for clients that read it.
 
-use pulkdb_value::{Array, Document, Namespace, Result, Row, doc, key};
+use pulkdb_value::{Array, Document, Namespace, Result, ToValueRef, doc};
 
 use super::BUCKETS_PREFIX;
-use crate::records::record_id;
 use crate::{Collection, Txn, Writer};
 
 impl Collection {
@@ -28,7 +27,7 @@ impl Txn {
     pub(crate) fn mirror_view(&mut self, view: &Collection, exists: bool) -> Result<()> {
         let Some((source, pipeline)) = view.view_definition() else { return Ok(()) };
         let mirror = self.writable_or_create(&view.namespace.sibling("system.views"))?;
-        let old = self.find_by_id(&mirror, &view.namespace)?;
+        let old = self.find_by_id(&mirror, view.namespace.to_value_ref())?;
         let new: Document = doc! {
             "_id": view.namespace,
             "viewOn": source.collection(),
@@ -42,14 +41,5 @@ impl Txn {
             (None, true) => writer.insert(&new),
             (None, false) => Ok(()),
         }
-    }
-
-    fn find_by_id(&self, mirror: &Collection, id: &Namespace) -> Result<Option<Row>> {
-        let Some(index) = mirror.id_index() else { return Ok(None) };
-        let Some(entry) = self.get(index.space, &key::to_vec(id, index.collation.as_ref()))? else {
-            return Ok(None);
-        };
-        let record = record_id(&entry);
-        Ok(self.record(mirror, record)?.map(|document| Row { document, record, meta: None }))
     }
 }
