@@ -88,13 +88,13 @@ impl State {
         Ok(self.store.snapshot().map_err(storage_error)?.position().0)
     }
 
+    pub fn port(&self) -> u16 {
+        self.address.map_or(self.config.port, |address| address.port())
+    }
+
     /// `machine:port`, as diagnostics name the server.
     pub fn host_name(&self) -> String {
-        format!(
-            "{}:{}",
-            crate::host::kernel().host_name,
-            self.address.map_or(self.config.port, |address| address.port())
-        )
+        format!("{}:{}", crate::host::kernel().host_name, self.port())
     }
 
     pub fn setting(&self, name: &str) -> Result<Option<Document>> {

@@ -54,9 +54,7 @@ fn explain(op: &mut Operation) -> Result<Document> {
 
 /// A command's plan with what every explanation has around it.
 pub fn reply(op: &Operation, body: &Document, plan: &Document) -> Document {
-    let port = op.server.address.map_or(op.server.config.port, |address| address.port());
-    let server =
-        doc! { "host": host::kernel().host_name, "port": i32::from(port), "version": MONGODB_VERSION };
+    let server = doc! { "host": host::kernel().host_name, "port": i32::from(op.server.port()), "version": MONGODB_VERSION };
     let mut reply = DocumentBuilder::new();
     reply.push("explainVersion", "1").append(plan).push("command", body).push("serverInfo", server);
     reply.finish()

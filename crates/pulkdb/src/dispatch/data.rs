@@ -3,6 +3,7 @@
 use pulkdb_engine::{ClientCursor, CursorInfo, Txn};
 use pulkdb_expression::Environment;
 use pulkdb_pipeline::{Cursor, Run};
+use pulkdb_query::{Features, Filter};
 use pulkdb_value::arguments::Switch;
 use pulkdb_value::{Code, Document, DocumentBuilder, Namespace, Result, Type, Value, bail, ensure};
 
@@ -44,6 +45,18 @@ impl Operation<'_> {
             environment.user_roles = self.user_roles();
         }
         environment
+    }
+
+    /// The entries of a listing that pass its filter.
+    pub fn matching(
+        &self,
+        entries: Vec<Document>,
+        filter: &Document,
+        environment: &Environment,
+    ) -> Result<Vec<Document>> {
+        let filter = Filter::parse(filter, environment, Features::VALIDATOR)?;
+        let kept = |entry| filter.matches(&entry, &self.cx).map(|kept| kept.then_some(entry)).transpose();
+        entries.into_iter().filter_map(kept).collect()
     }
 
     /// What the command's `allowDiskUse` comes to.

@@ -28,7 +28,7 @@ pub fn owner(user: Option<&Name>) -> Owner {
     fn hash(text: &str) -> Owner {
         digest(&SHA256, text.as_bytes()).as_ref().try_into().unwrap_or_default()
     }
-    user.map_or_else(|| *NOBODY, |user| hash(&format!("{}@{}", user.name, user.database)))
+    user.map_or_else(|| *NOBODY, |user| hash(&user.to_string()))
 }
 
 /// Two users who pick the same id have different sessions.

@@ -4,13 +4,12 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
 
 use pulkdb_pipeline::{ParseContext, Stage, StageKind, Trait, cursors};
-use pulkdb_query::{Features, Filter};
 use pulkdb_value::{
     Array, Code, Document, DocumentBuilder, Result, Value, arguments, bail, doc, ensure, time,
 };
 
 use super::Host;
-use crate::auth::{Action, Resource, opener};
+use crate::auth::{Action, Kind, Resource, opener};
 use crate::client::{Client, Running};
 use crate::dispatch::{Command, Operation, is_generic, redacted};
 use crate::monitoring;
@@ -104,13 +103,9 @@ fn current_op(op: &mut Operation) -> Result<Document> {
     let is_condition = |name: &str| !is_generic(name) && !matches!(name, "$ownOps" | "$all" | "$truncateOps");
     let conditions: Document =
         op.body.elements().skip(1).filter(|field| is_condition(field.name())).collect();
-    let filter = Filter::parse(&conditions, &op.environment(&op.access.read()?), Features::VALIDATOR)?;
-    let kept = listing
-        .collect(op.server)
-        .into_iter()
-        .filter_map(|entry| filter.matches(&entry, &op.cx).map(|kept| kept.then_some(entry)).transpose());
+    let kept = op.matching(listing.collect(op.server), &conditions, &op.environment(&op.access.read()?))?;
     Ok(
-        doc! { "inprog": kept.collect::<Result<Array>>()?, "fsyncLock": op.server.engine.are_writes_locked().then_some(true) },
+        doc! { "inprog": Array::from_iter(kept), "fsyncLock": op.server.engine.are_writes_locked().then_some(true) },
     )
 }
 
@@ -194,7 +189,7 @@ fn describe(mut entry: DocumentBuilder, client: &Client, running: Option<Running
     entry.push("currentOpTime", time::iso(time::now()));
     entry.push(
         "effectiveUsers",
-        client.login.user().map(|user| pulkdb_value::array![doc! { "user": user.name, "db": user.database }]),
+        client.login.user().map(|user| pulkdb_value::array![user.to_document(Kind::User)]),
     );
     let Some(Running { id, body, started, session, transaction_started }) = running else {
         return entry.finish();

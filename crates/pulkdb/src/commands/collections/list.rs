@@ -1,22 +1,12 @@
 //! `listCollections` and `listDatabases`.
 
-use pulkdb_engine::{BUCKETS_PREFIX, Collection, Txn, storage_error};
-use pulkdb_query::{Features, Filter};
+use pulkdb_engine::{BUCKETS_PREFIX, Collection, storage_error};
 use pulkdb_value::arguments::Flag;
 use pulkdb_value::{Array, Document, Namespace, Result, arguments, doc};
 
 use crate::auth::{Action, Resource};
 use crate::commands::cursors::{self, CursorOptions};
 use crate::dispatch::Operation;
-
-/// The entries that pass a listing's `filter`.
-fn matching(op: &Operation, txn: &Txn, entries: Vec<Document>, filter: &Document) -> Result<Vec<Document>> {
-    let filter = Filter::parse(filter, &op.environment(txn).without_clock(), Features::VALIDATOR)?;
-    entries
-        .into_iter()
-        .filter_map(|entry| filter.matches(&entry, &op.cx).map(|kept| kept.then_some(entry)).transpose())
-        .collect()
-}
 
 /// Without the privilege, a user may still ask for the names of the collections that it can use.
 pub fn may_list_collections(op: &Operation) -> Result<()> {
@@ -42,7 +32,7 @@ pub fn list_collections(op: &mut Operation) -> Result<Document> {
     cursors::list(
         op,
         Namespace::new(op.database, "$cmd.listCollections"),
-        matching(op, &txn, entries, &filter)?,
+        op.matching(entries, &filter, &op.environment(&txn).without_clock())?,
         cursor,
     )
 }
@@ -96,7 +86,7 @@ pub fn list_databases(op: &mut Operation) -> Result<Document> {
     };
     let visible = |name: &&String| sees_all || op.may_see(Resource::Database(name));
     let entries = txn.databases()?.iter().filter(visible).map(describe).collect::<Result<_>>()?;
-    let entries = matching(op, &txn, entries, &filter)?;
+    let entries = op.matching(entries, &filter, &op.environment(&txn).without_clock())?;
     let total = (!name_only.0)
         .then(|| entries.iter().filter_map(|entry| entry.get_ref("sizeOnDisk").as_exact_i64()).sum::<i64>());
     Ok(
