@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use pulkdb_value::{Code, Document, Error, Result, bail, doc, ensure, error};
@@ -38,10 +39,12 @@ impl Connection {
     fn greet(host: Host, address: &Address) -> Result<Self> {
         let failed = |fault| network_error(&host, fault);
         let timeout = address.connect_timeout.unwrap_or(CONNECT_TIMEOUT);
-        #[cfg(unix)]
         if host.name.starts_with('/') {
-            let socket = std::os::unix::net::UnixStream::connect(&host.name).map_err(failed)?;
-            return Self::handshake(Box::new(socket), &host, address);
+            let socket = UnixStream::connect(&host.name).map_err(failed)?;
+            socket.set_read_timeout(Some(timeout)).map_err(failed)?;
+            let connection = Self::handshake(Box::new(socket.try_clone().map_err(failed)?), &host, address)?;
+            socket.set_read_timeout(None).map_err(failed)?;
+            return Ok(connection);
         }
         let socket = dial(&host, timeout).map_err(failed)?;
         let stream = address.tls.wrap(socket.try_clone().map_err(failed)?, &host.name)?;
@@ -112,5 +115,22 @@ fn network_error(host: &Host, fault: io::Error) -> Error {
         io::ErrorKind::UnexpectedEof => error!(Code::HostUnreachable, "connection to {host} closed"),
         io::ErrorKind::WouldBlock => error!(Code::HostUnreachable, "connection to {host} timed out"),
         _ => error!(Code::HostUnreachable, "connection to {host} failed: {fault}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn a_silent_server_on_a_unix_socket_times_out() {
+        let path = format!("/tmp/pulkdb-shell-{}.sock", std::process::id());
+        let _silent = UnixListener::bind(&path).unwrap();
+        let address = Address::parse(&format!("mongodb://{}/?connectTimeoutMS=50", path.replace('/', "%2F")));
+        let fault = Connection::open(&address.unwrap()).err().unwrap();
+        std::fs::remove_file(&path).unwrap();
+        assert_eq!(fault.message(), format!("connection to {path} timed out"));
     }
 }
