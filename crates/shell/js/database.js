@@ -164,11 +164,10 @@ const commandMethods = (commands, send) => {
 const sameNames = (...names) => Object.fromEntries(names.map((name) => [name, name]));
 
 commandMethods(
-  { ...sameNames("hello", "isMaster", "serverStatus", "hostInfo", "listCommands", "fsyncUnlock"), serverBuildInfo: "buildInfo", serverCmdLineOpts: "getCmdLineOpts" },
+  { ...sameNames("hello", "isMaster", "serverStatus", "hostInfo", "listCommands", "fsyncUnlock"), serverBuildInfo: "buildInfo", serverCmdLineOpts: "getCmdLineOpts", shutdownServer: "shutdown" },
   (db, command, options) => db.adminCommand({ [command]: 1, ...options }),
 );
 commandMethods({ fsyncLock: "fsync" }, (db, command) => db.adminCommand({ [command]: 1, lock: true }));
-commandMethods({ shutdownServer: "shutdown" }, (db, command, options) => db.adminCommand({ [command]: 1, ...options }));
 commandMethods(
   { logout: "logout", getUsers: "usersInfo", getRoles: "rolesInfo", dropAllUsers: "dropAllUsersFromDatabase", dropAllRoles: "dropAllRolesFromDatabase" },
   (db, command, options) => db.runCommand({ [command]: 1, ...options }),
