@@ -6,7 +6,6 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use pulkdb_engine::Writer;
-use pulkdb_expression::Environment;
 use pulkdb_query::{Features, Filter, finish_insert};
 use pulkdb_value::{
     Code, Context, Document, DocumentBuilder, Namespace, Result, Value, arguments, bail, doc, ensure, time,
@@ -178,7 +177,7 @@ fn profile(op: &mut Operation) -> Result<Document> {
     let filter = match filter {
         None => before.filter.clone(),
         Some(Value::Document(filter)) => {
-            Some(Filter::parse(&filter.detach(), &Environment::default(), Features::VALIDATOR)?)
+            Some(Filter::parse(&filter.detach(), &op.environment(&op.access.read()?), Features::VALIDATOR)?)
         }
         Some(Value::String(word)) if word == "unset" => None,
         Some(_) => bail!(Code::BadValue, "Expected an object, or the string 'unset'."),

@@ -484,14 +484,3 @@ fn users_who_pick_one_session_id_keep_their_own_cursors() {
         assert_eq!([cursors(&mut ann), cursors(&mut bob)], [1, 0], "{ending}");
     }
 }
-
-#[test]
-fn a_filter_on_users_runs_no_forbidden_script() {
-    let mut config = Config::in_memory();
-    config.scripting = false;
-    let (_server, mut client) = start(config);
-    let filter = "filter: {$expr: {$function: {body: 'function() { return true }', args: [], lang: 'js'}}}";
-    let refusal = client.code("shop", &format!("{{find: 'orders', {filter}}}"));
-    assert_ne!(refusal, 0);
-    assert_eq!(client.code("shop", &format!("{{usersInfo: 1, {filter}}}")), refusal);
-}

@@ -87,3 +87,18 @@ fn the_profiler_pauses_while_writes_are_locked() {
     let finds = client.ok("shop", "{distinct: 'system.profile', key: 'command.find'}");
     assert_eq!(finds.get("values"), parse_value("['after']"));
 }
+
+#[test]
+fn filters_on_users_and_on_the_profile_obey_noscripting() {
+    let filter = "filter: {$expr: {$function: {body: 'function() { return true }', args: [], lang: 'js'}}}";
+    for scripting in [true, false] {
+        let mut config = Config::in_memory();
+        config.scripting = scripting;
+        let (_server, mut client) = start(config);
+        client.ok("shop", "{createUser: 'ann', pwd: 'x', roles: []}");
+        client.ok("shop", &format!("{{profile: 1, {filter}}}"));
+        let code = client.code("shop", &format!("{{usersInfo: 1, {filter}}}"));
+        assert_eq!(code, if scripting { 0 } else { 31264 });
+        assert_eq!(client.ok("shop", "{count: 'system.profile'}").get("n").is_truthy(), scripting);
+    }
+}
