@@ -64,6 +64,22 @@ def test_dump_and_restore(client, tool, tmp_path, layout):
     assert restored.orders.index_information() == client.shop.orders.index_information()
 
 
+def test_dump_and_restore_a_time_series_under_auth(start_server, tmp_path):
+    server = start_server("--auth")
+    with server.client() as client:
+        client.admin.command("createUser", "root", pwd="secret", roles=["root"])
+    with server.client(username="root", password="secret") as client:
+        for role in ["backup", "restore"]:
+            client.admin.command("createUser", role, pwd="secret", roles=[role])
+        visit = {"at": datetime(2025, 3, 1), "_id": 1}
+        client.site.create_collection("visits", timeseries={"timeField": "at"}).insert_one(visit)
+        options = [f"--uri={server.uri}/?authSource=admin", "--password=secret", f"--archive={tmp_path / 'dump'}"]
+        run(install.database_tools() / "mongodump", *options, "--username=backup", "--db=site")
+        client.drop_database("site")
+        run(install.database_tools() / "mongorestore", *options, "--username=restore")
+        assert list(client.site.visits.find()) == [visit]
+
+
 def test_export_and_import_json(client, tool, tmp_path):
     path = tmp_path / "orders.json"
     tool("mongoexport", "--db=shop", "--collection=orders", "--jsonFormat=canonical", f"--out={path}")
