@@ -1,3 +1,5 @@
+/// <reference lib="esnext.disposable" />
+
 export interface Options {
   /** A mongodump directory or JSON files, loaded before the server listens. */
   seed?: string;
@@ -9,7 +11,8 @@ export interface Options {
   flags?: readonly string[];
 }
 
-export interface Server {
+/** `await using` stops it at the end of the block. */
+export interface Server extends AsyncDisposable {
   /** A connection string for any MongoDB driver. */
   readonly uri: string;
   readonly port: number;

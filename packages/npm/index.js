@@ -33,7 +33,7 @@ async function start({ seed, dbpath, port = 0, flags = [] } = {}) {
     child.kill();
     return closed;
   };
-  return { uri: address.uri, port: address.port, stop };
+  return { uri: address.uri, port: address.port, stop, [Symbol.asyncDispose]: stop };
 }
 
 /**
