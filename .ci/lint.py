@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import CLIENTS, REPOSITORY, install
+from support import REPOSITORY, install
 from support.process import run
 
 
@@ -23,8 +23,8 @@ files = [Path(name) for name in listing.split("\0") if (REPOSITORY / name).is_fi
 python_files = [path for path in files if path.suffix == ".py"]
 javascript_files = [path for path in files if path.suffix in {".js", ".mjs", ".cjs"}]
 
-python_tools = install.venv("lint", "ruff==0.17.8", "mypy==2.5.0", *(CLIENTS / "requirements.txt").read_text().split())
-oxlint = install.npm("oxlint", "oxlint@1.100.0") / ".bin/oxlint"
+python_tools = install.venv("lint", "ruff==0.17.9", "mypy==2.5.0", *install.REQUIREMENTS)
+oxlint = install.npm("oxlint", "oxlint@1.101.0") / ".bin/oxlint"
 install.debian("shellcheck")
 
 commands: list[list[str | Path]] = [

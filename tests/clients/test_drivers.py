@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from support import PROGRAMS, install
+from support import PROGRAMS, cargo, install
 from support.process import run
 from support.server import is_pulkdb
 
@@ -13,7 +13,7 @@ EVERYTHING = [*BASICS, "transaction", "change stream"]
 
 
 def node_drivers():
-    return install.npm("drivers", "mongodb@7.10.1", "mongoose@9.14.2")
+    return install.npm("drivers", "mongodb@8.0.0", "mongoose@9.15.1")
 
 
 def debian_drivers():
@@ -30,13 +30,11 @@ def go_program(name):
     return program
 
 
-def rust_program():
-    target = install.CACHE / "rust"
-    run("cargo", "build", "--locked", "--target-dir", target, cwd=PROGRAMS / "rust", timeout=1800)
-    return target / "debug/rust-driver"
+def rust_build():
+    return cargo.build("--locked", "--target-dir", install.CACHE / "rust", cwd=PROGRAMS / "rust")
 
 
-INSTALLS = [node_drivers, debian_drivers, rust_program]
+INSTALLS = [node_drivers, debian_drivers, rust_build]
 
 
 def test_pymongo(server):
@@ -50,7 +48,7 @@ def test_javascript(server, program):
 
 
 def test_rust(server):
-    assert run(rust_program(), server.uri).splitlines() == EVERYTHING
+    assert run(rust_build().program, server.uri).splitlines() == EVERYTHING
 
 
 def test_go(server):

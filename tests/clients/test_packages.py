@@ -13,7 +13,7 @@ import pytest
 from support import REPOSITORY, cargo, install, recipes
 from support.process import run
 from support.server import Server, wait_until
-from test_drivers import node_drivers, rust_program
+from test_drivers import node_drivers, rust_build
 
 MISSING_INDEX = """
 import pytest
@@ -45,20 +45,20 @@ def test_alone(pulkdb_client, pulkdb_database, turn):
 
 
 def python_tools():
-    return install.venv("wheel-tools", "maturin==1.17.3", "pymongo==4.20.3", "pytest>=8,<10", "pytest-xdist")
+    return install.venv("wheel-tools", "maturin==1.17.3", "pytest-xdist==3.9.0", *install.REQUIREMENTS)
 
 
 def typescript():
-    return install.npm("typescript", "typescript@5.9.3") / ".bin/tsc"
+    return install.npm("typescript", "typescript@7.1.2") / ".bin/tsc"
 
 
-INSTALLS = [python_tools, typescript, node_drivers, rust_program]
+INSTALLS = [python_tools, typescript, node_drivers, rust_build]
 
 
 def test_cargo_install(tmp_path):
     """Cargo resolves the last commit, and takes the crates that this checkout has compiled for that commit's."""
     # Otherwise the commit's code would be compiled into the target directory, and pass for the checkout's.
-    run("cargo", "build", "--locked", cwd=REPOSITORY, timeout=1800)
+    cargo.build("--locked")
     options = ["--locked", "--debug", "--root", tmp_path, "--target-dir", cargo.target()]
     command = ["cargo", "install", "--git", REPOSITORY.as_uri(), "pulkdb", *options]
     run(*command, cwd=tmp_path, env={"PCRE2_SYS_STATIC": "1"}, timeout=1800)
@@ -74,11 +74,9 @@ def test_cargo_install(tmp_path):
 def test_rust_recipe(tmp_path):
     """Links the recipe by hand to the library and the driver that are already built."""
     recipes.write(tmp_path, "tests/orders.rs")
-    run("cargo", "build", "--locked", "--lib", cwd=REPOSITORY, timeout=1800)
-    ours, drivers = cargo.target() / "debug", rust_program().parent / "deps"
-    driver = max(drivers.glob("libmongodb-*.rlib"), key=os.path.getmtime)
-    crates = [f"--extern=pulkdb={ours}/libpulkdb.rlib", f"--extern=mongodb={driver}"]
-    paths = [f"-Ldependency={ours}/deps", f"-Ldependency={drivers}"]
+    builds = {"pulkdb": cargo.build("--locked", "--lib"), "mongodb": rust_build()}
+    crates = [f"--extern={name}={file}" for name, build in builds.items() for file in build.library(name)]
+    paths = {f"-Ldependency={file.parent}" for build in builds.values() for file in build.files}
     run("rustc", "--edition=2024", "--test", "tests/orders.rs", *crates, *paths, cwd=tmp_path)
     assert "1 passed" in run(tmp_path / "orders", cwd=tmp_path)
 
@@ -125,7 +123,7 @@ def test_python_start_error(python, tmp_path):
 @pytest.fixture(scope="module")
 def node_project(tmp_path_factory):
     directory = tmp_path_factory.mktemp("node")
-    env = {"PATH": install.node_path(), "PULKDB_PROFILE": "dev", "npm_config_update_notifier": "false"}
+    env = {"PULKDB_PROFILE": "dev", "npm_config_update_notifier": "false"}
     run("npm", "pack", "--pack-destination", directory, cwd=REPOSITORY / "packages/npm", env=env, timeout=1800)
     (directory / "package.json").write_text("{}")
     run("npm", "install", "--offline", "--no-audit", next(directory.glob("*.tgz")), cwd=directory, env=env)
@@ -149,6 +147,19 @@ def test_node_stops_a_forgotten_server(node_project):
     assert (node_project / "data/pulkdb.format").exists()
 
 
+def test_node_stops_a_server_at_the_end_of_its_block(node_project):
+    script = """
+        import { existsSync } from "node:fs";
+        import { start } from "pulkdb";
+        {
+          await using server = await start({ dbpath: "block" });
+          console.log(existsSync("block/pulkdb.pid"));
+        }
+        console.log(existsSync("block/pulkdb.pid"));
+    """
+    assert run(install.node(), "--input-type=module", stdin=script, cwd=node_project).split() == ["true", "false"]
+
+
 def test_node_start_error(node_project):
     with pytest.raises(RuntimeError, match="Error: pulkdb: cannot seed: nowhere: No such file"):
         run(install.node(), "--eval", "require('pulkdb').start({seed: 'nowhere'})", cwd=node_project)
@@ -157,7 +168,8 @@ def test_node_start_error(node_project):
 def test_node_types(node_project):
     (node_project / "use.mts").write_text(
         'import { start } from "pulkdb";\n'
-        'export const uri: string = (await start({ flags: ["--auth"] })).uri;\n'
+        'await using server = await start({ flags: ["--auth"] });\n'
+        "export const uri: string = server.uri;\n"
         "// @ts-expect-error\n"
         'await start({ port: "1" });\n'
     )

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ PYTEST += ["--quiet", "--tb=short", "--show-capture=no", "-o", "log_cli=false", 
 
 
 def pymongo(files=()):
-    source = install.python_source("pymongo", "4.20.3")
+    source = install.python_source("pymongo", metadata.version("pymongo"))
     # These need a host that does not exist, and a secondary.
     selection = ["-k", "not lazy_connect and not secondary_read"]
     return source, [sys.executable, *PYTEST, *selection, *(f"test/test_{file}.py" for file in files)]
@@ -26,7 +27,7 @@ def pymongo(files=()):
 
 def motor(files=()):
     source = install.python_source("motor", "3.7.1")
-    python = install.venv("motor", "pymongo==4.10.1", "pytest<9", "mockupdb") / "python"
+    python = install.venv("motor", *install.REQUIREMENTS, "mockupdb") / "python"
     # These talk to a mock server or to a key service.
     left_out = [
         "encrypt",
@@ -35,7 +36,7 @@ def motor(files=()):
         "test_cursor_explicit_close",
         "test_cursor_del",
     ]
-    selection = ["-k", " and ".join(f"not {name}" for name in left_out)]
+    selection = ["-p", "no:asyncio", "-k", " and ".join(f"not {name}" for name in left_out)]
     return source, [python, *PYTEST, *selection, *(f"test/asyncio_tests/test_asyncio_{file}.py" for file in files)]
 
 

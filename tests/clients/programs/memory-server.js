@@ -8,9 +8,10 @@ async function main(mode) {
   const isSet = mode.startsWith("replica-set");
   const auth = { enable: mode.endsWith("auth"), customRootName: "ada", customRootPwd: "secret" };
   const server = await (isSet ? MongoMemoryReplSet.create({ replSet: { auth } }) : MongoMemoryServer.create({ auth }));
-  const client = new MongoClient(server.getUri(), auth.enable ? { auth: { username: "ada", password: "secret" } } : {});
-  const stranger = new MongoClient(server.getUri());
+  const login = auth.enable ? { auth: { username: "ada", password: "secret" } } : {};
   try {
+    await using client = new MongoClient(server.getUri(), login);
+    await using stranger = new MongoClient(server.getUri());
     const orders = client.db("shop").collection("orders");
     await orders.insertOne({ _id: 1 });
     assert.deepEqual(await orders.findOne(), { _id: 1 });
@@ -25,7 +26,6 @@ async function main(mode) {
       console.log("stranger refused");
     }
   } finally {
-    await Promise.all([client.close(), stranger.close()]);
     assert.equal(await server.stop(), true);
   }
   console.log("stopped");

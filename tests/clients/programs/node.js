@@ -3,8 +3,9 @@ const assert = require("node:assert/strict");
 const { MongoClient } = require("mongodb");
 const { checkGridFS } = require("./gridfs.js");
 
-/** @param {MongoClient} client */
-async function main(client) {
+/** @param {string} uri */
+async function main(uri) {
+  await using client = new MongoClient(uri);
   const db = client.db("node");
   const people = db.collection("people");
 
@@ -33,14 +34,12 @@ async function main(client) {
   assert.deepEqual(await accounts.distinct("balance"), [70, 130]);
   console.log("transaction");
 
-  const stream = people.watch([], { maxAwaitTimeMS: 50 });
+  await using stream = people.watch([], { maxAwaitTimeMS: 50 });
   // The driver opens a stream on its first read.
   assert.equal(await stream.tryNext(), null);
   await people.insertOne({ _id: 2, name: "Grace" });
   assert.deepEqual((await stream.next()).fullDocument, { _id: 2, name: "Grace" });
-  await stream.close();
   console.log("change stream");
 }
 
-const client = new MongoClient(process.argv[2]);
-main(client).finally(() => client.close());
+main(process.argv[2]);

@@ -5,6 +5,7 @@ concurrent runs can share one cache.
 """
 
 import fcntl
+import functools
 import hashlib
 import os
 import shutil
@@ -19,6 +20,8 @@ from . import CLIENTS
 from .process import run
 
 CACHE = Path(os.environ.get("PULKDB_CLIENTS_CACHE", CLIENTS / ".cache")).resolve()
+REQUIREMENTS = (CLIENTS / "requirements.txt").read_text().split()
+NODE_VERSION = 26
 
 
 @contextmanager
@@ -86,21 +89,23 @@ def python_source(name: str, version: str) -> Path:
     return next(path for path in once(f"{name}-source", version, install).iterdir() if path.is_dir())
 
 
+@functools.cache
 def node() -> Path:
-    return conda("node", "nodejs=24") / "node"
-
-
-def node_path() -> str:
-    """A PATH that finds our Node first."""
-    return f"{node().parent}{os.pathsep}{os.environ['PATH']}"
+    """The `node` on the PATH, unless it is too old."""
+    program = shutil.which("node")
+    version = run(program, "--version").strip() if program else None
+    if not program or not version or int(version.removeprefix("v").partition(".")[0]) < NODE_VERSION:
+        raise RuntimeError(f"put Node.js {NODE_VERSION} or later on the PATH; it has {version or 'none'}")
+    return Path(program)
 
 
 def npm(name: str, *packages: str) -> Path:
     """A `node_modules` directory with these packages. Their install scripts do not run."""
 
     def install(directory: Path) -> None:
+        node()
         options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-        run("npm", "install", *options, "--prefix", directory, *packages, env={"PATH": node_path()})
+        run("npm", "install", *options, "--prefix", directory, *packages)
 
     return once(name, packages, install) / "node_modules"
 

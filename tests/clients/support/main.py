@@ -2,23 +2,14 @@
 
 import argparse
 import importlib
-import json
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from . import CLIENTS, REPOSITORY
+from . import CLIENTS, cargo
 
 PARTS = sorted(path.stem.removeprefix("test_") for path in CLIENTS.glob("test_*.py"))
-
-
-def build_pulkdb() -> Path:
-    command = ["cargo", "build", "--bin", "pulkdb", "--message-format", "json-render-diagnostics"]
-    output = subprocess.run(command, cwd=REPOSITORY, stdout=subprocess.PIPE, text=True, check=True).stdout
-    messages = map(json.loads, output.splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
 def main() -> int:
@@ -38,7 +29,7 @@ def main() -> int:
                 install()
         return 0
 
-    server = arguments.server or build_pulkdb()
+    server = arguments.server or cargo.build("--bin", "pulkdb").program
     if not server.is_file():
         parser.error(f"{server} is not a file")
     files = [str(CLIENTS / f"test_{part}.py") for part in parts]
