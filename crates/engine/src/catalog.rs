@@ -76,7 +76,7 @@ impl Txn {
     pub fn databases(&self) -> Result<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
         loop {
-            let after = names.last().map(|name| format!("{name}/")).unwrap_or_default();
+            let after = names.last().map_or_default(|name| format!("{name}/"));
             let range = (Bound::Included(after.as_bytes()), Bound::Unbounded);
             let ended = self.visit(CATALOG, range, Direction::Forward, |key, _| {
                 names.extend(String::from_utf8_lossy(key).split('.').next().map(str::to_owned));

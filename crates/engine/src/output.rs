@@ -120,7 +120,7 @@ fn replace(
 /// A collection's options and secondary indexes.
 fn definition(collection: Option<&Collection>) -> (Document, Vec<&Document>) {
     let indexes = collection.iter().flat_map(|it| it.ready_indexes()).filter(|index| !index.is_id());
-    (collection.map(|it| it.options.clone()).unwrap_or_default(), indexes.map(|index| &index.spec).collect())
+    (collection.map_or_default(|it| it.options.clone()), indexes.map(|index| &index.spec).collect())
 }
 
 /// Creates `staging` with the definition of `target`, which it returns.

@@ -39,7 +39,7 @@ impl FromArgument for Payload {
             Value::String(text) => (scram::decode(text).unwrap_or_default(), true),
             _ => return Err(wrong_type(field, value, &[Type::String, Type::Binary])),
         };
-        Ok(Self { text: String::from_utf8_lossy(&bytes).into_owned(), base64 })
+        Ok(Self { text: String::from_utf8_lossy_owned(bytes), base64 })
     }
 }
 

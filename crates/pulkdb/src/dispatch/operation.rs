@@ -63,7 +63,7 @@ impl<'a> Operation<'a> {
 
     /// The value of the first field, which names the command.
     pub fn subject(&self) -> Value {
-        self.body.first().map(|(_, value)| value).unwrap_or_default()
+        self.body.first().map_or_default(|(_, value)| value)
     }
 
     /// Parses the body. The first field and the generic arguments need not be declared.

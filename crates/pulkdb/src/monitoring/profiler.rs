@@ -155,7 +155,7 @@ fn describe(op: &Operation, result: &Result<Document>, elapsed: Duration) -> Doc
         .push("ts", Value::Date(time::now()))
         .push("client", op.client.addresses.map(|addresses| addresses.client.ip().to_string()));
     entry.push("appName", op.client.application_name());
-    entry.push("user", op.user().map(|user| user.to_string()).unwrap_or_default());
+    entry.push("user", op.user().map_or_default(|user| user.to_string()));
     entry.finish()
 }
 

@@ -109,7 +109,7 @@ impl Sockets {
 
     pub fn uri(&self, config: &Config) -> String {
         let Some(mut address) = self.address() else {
-            let path = self.unix.first().map(|(_, file)| file.0.to_string_lossy()).unwrap_or_default();
+            let path = self.unix.first().map_or_default(|(_, file)| file.0.to_string_lossy());
             return format!("mongodb://{}", path.replace('%', "%25").replace('/', "%2F"));
         };
         match address.ip() {

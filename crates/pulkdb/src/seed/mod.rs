@@ -82,7 +82,7 @@ fn load(server: &Arc<State>, path: &Path) -> Result<()> {
 
 /// What is wrong with a file, or with a place in it.
 fn fault(path: &Path, place: Option<Place>, problem: impl std::fmt::Display) -> Error {
-    let place = place.map(|place| format!(", {place}")).unwrap_or_default();
+    let place = place.map_or_default(|place| format!(", {place}"));
     error!(Code::BadValue, "{}{place}: {problem}", path.display())
 }
 

@@ -104,7 +104,7 @@ impl CollStats {
                 .context(format_args!("Unable to retrieve {section} in $collStats stage"))),
         };
         let latencies = self.latency_stats.as_ref().map(|options| {
-            let used = server.counters.collections().into_iter().find(|(known, _)| known == namespace).map(|(_, used)| used).unwrap_or_default();
+            let used = server.counters.collections().into_iter().find(|(known, _)| known == namespace).map_or_default(|(_, used)| used);
             let show = |latencies: &Latencies| {
                 let buckets = (0..).zip(latencies.histogram).filter(|(_, count)| *count > 0);
                 let histogram: Array = buckets.map(|(bit, count)| doc! { "micros": (1_i64 << bit) & !1, "count": i64::from(count) }).collect();
