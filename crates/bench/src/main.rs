@@ -43,7 +43,7 @@ pub struct Options {
     /// How many times each server runs each workload
     #[arg(long, default_value_t = 3, value_parser = value_parser!(i32).range(1..))]
     rounds: i32,
-    /// mongod's cache and pulkdb's memory budget [default: the servers' own]
+    /// The cache of each server [default: the servers' own]
     #[arg(long, value_name = "MEGABYTES", value_parser = value_parser!(u32).range(256..))]
     cache: Option<u32>,
     /// Where mongoimport and mongorestore are [default: on the PATH]

@@ -92,6 +92,23 @@ fn resident_memory_stays_within_the_budget() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn the_cache_stays_within_the_size_that_mongod_would_be_given() -> Result<()> {
+    let server = ServerProcess::start(BINARY, &["--wiredTigerCacheSizeGB", "0.25"])?;
+    let client = &mut server.connect()?;
+    for n in 0..300 {
+        let mut noise = vec![0; MB as usize];
+        Rng::with_seed(n).fill(&mut noise);
+        client.insert(DB, "c", &[doc! { "noise": pulkdb_value::Binary::new(0, &noise) }])?;
+    }
+    assert_eq!(counted(client, "{$match: {noise: {$type: 'binData'}}}"), Value::Int(300));
+    let cached = pulkdb_value::Path::new("pulkdb.cacheBytes")
+        .get(client.ok(DB, "{serverStatus: 1}").as_ref())
+        .as_exact_i64();
+    assert!((100 * MB..256 * MB).contains(&(cached.unwrap() as u64)), "{cached:?}");
+    Ok(())
+}
+
 /// Replaces, deletes and inserts among a fixed number of documents.
 fn churn_documents(mut client: Client, count: i64, end: Instant) -> Result<u64> {
     let (rng, mut writes) = (&mut Rng::with_seed(1), 0);

@@ -85,21 +85,58 @@ impl Budget {
     }
 
     pub fn size_cache(&self, state: &State) {
-        let (buffered, stored) = (state.buffered_bytes(), self.stored_bytes.load(Relaxed));
-        self.buffered_bytes.store(buffered, Relaxed);
+        self.buffered_bytes.store(state.buffered_bytes(), Relaxed);
+        if let Some(generation) = &state.generation {
+            let (decoded, stored) = self.cache_bytes(state.buffered_bytes());
+            generation.pages.cache_within(decoded, stored);
+        }
+    }
+
+    /// The room for decoded pages and for stored ones, beside this many bytes of writes.
+    fn cache_bytes(&self, buffered: usize) -> (usize, usize) {
+        let stored = self.stored_bytes.load(Relaxed);
         // Evicting decoded pages gives the system little back, so they make do with what is always there.
         let certain = self.left_by(self.max_delta_bytes() * 5 / 2);
         let modest = (self.data_bytes.load(Relaxed) / 10 * 9).saturating_sub(stored).max(MODEST_BYTES);
         let wanted = if self.fills_cache { usize::MAX } else { modest };
-        let all_fit = stored.saturating_mul(EXPANSION) <= certain.min(wanted);
-        let decoded = match all_fit {
-            true => certain,
-            false => certain.saturating_sub(stored).max(self.available() / 10),
-        };
-        let decoded = decoded.min(wanted);
-        if let Some(generation) = &state.generation {
-            let rest = if all_fit { 0 } else { self.left_by(buffered).saturating_sub(decoded) };
-            generation.pages.cache_within(decoded, rest);
+        if stored.saturating_mul(EXPANSION) <= certain.min(wanted) {
+            return (certain.min(wanted), 0);
+        }
+        let decoded = certain.saturating_sub(stored).max(self.available() / 10).min(wanted);
+        (decoded, self.left_by(buffered).saturating_sub(decoded))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MB: usize = 1 << 20;
+
+    /// For 900 MB of data that takes 300 MB stored.
+    fn budget(megabytes: usize, fills_cache: bool) -> Budget {
+        let budget =
+            Budget::new(&Options { cache_bytes: (megabytes * MB) as u64, fills_cache, oplog_bytes: None });
+        budget.data_bytes.store(900 * MB, Relaxed);
+        budget.stored_bytes.store(300 * MB, Relaxed);
+        budget
+    }
+
+    #[test]
+    fn spare_memory_is_taken_only_when_asked() {
+        let (decoded, stored) = budget(8000, false).cache_bytes(0);
+        assert!(stored >= 300 * MB && decoded + 300 * MB < 900 * MB);
+        let (decoded, stored) = budget(8000, true).cache_bytes(0);
+        assert!(decoded > 900 * MB && stored == 0);
+    }
+
+    #[test]
+    fn pages_and_the_largest_deltas_fit_together() {
+        for megabytes in [160, 256, 1000] {
+            let budget = budget(megabytes, true);
+            let writes = budget.max_delta_bytes() * 5 / 2;
+            let (decoded, stored) = budget.cache_bytes(writes);
+            assert!(decoded + stored + writes * 3 / 2 + SLED_BYTES <= megabytes * MB);
         }
     }
 }

@@ -19,6 +19,7 @@ on_every_store!(
     totals_commute,
     copies_are_independent,
     large_keys_and_values_round_trip,
+    large_changes_round_trip,
     values_do_not_pin_their_buffers,
     scans_may_commit,
     ids_and_positions_rise_across_restarts,
@@ -183,6 +184,22 @@ fn large_keys_and_values_round_trip(make: Make) {
         assert_eq!(found.iter().map(|entry| entry.1[0]).collect::<Vec<_>>(), [6, 5, 4]);
         subject.restart();
     }
+}
+
+fn large_changes_round_trip(make: Make) {
+    let mut subject = make(Options::default());
+    // Less than would make a restart start from a checkpoint.
+    let values = [noise(0, 140_000), noise(1, 50), noise(2, 150_000), noise(3, 131_073)];
+    let before = begin(&*subject.store).position();
+    write(&*subject.store, |txn| {
+        (0..)
+            .zip(&values)
+            .for_each(|(n, value)| txn.put_recorded(1, &[n], value.clone().into(), "note".into()));
+    });
+    subject.restart();
+    assert!(all(&begin(&*subject.store), 1).iter().map(|entry| &entry.1).eq(&values));
+    let changes = subject.store.changes(before, 9).unwrap();
+    assert!(changes.into_iter().filter_map(|change| change.value).eq(values));
 }
 
 fn values_do_not_pin_their_buffers(make: Make) {

@@ -1,6 +1,6 @@
 //! Disk and memory stay in proportion to the data.
 
-use pulkdb_storage::{Options, Snapshot};
+use pulkdb_storage::{Error, Options, Snapshot};
 
 use crate::support::*;
 
@@ -49,6 +49,18 @@ fn data_far_larger_than_the_budget_stays_within_it() {
 }
 
 #[test]
+fn a_large_delta_is_written_out_once_writes_end() {
+    let subject = Subject::disk(Options::default());
+    let store = &*subject.store;
+    // With this much stored, the second delta is too small to start a checkpoint by its size.
+    for (space, megabytes) in [(1, 48), (2, 36)] {
+        write(store, |txn| (0..megabytes).for_each(|n| txn.put(space, &[n], noise(n.into(), MB as usize))));
+        eventually("the delta is in pages", || store.statistics().dirty_bytes == 0);
+        store.checkpoint().unwrap();
+    }
+}
+
+#[test]
 fn compact_gives_space_back() {
     let directory = tempfile::tempdir().unwrap();
     let store = &*open(directory.path());
@@ -71,7 +83,7 @@ fn a_compaction_that_is_no_longer_wanted_leaves_the_store_as_it_was() {
     let store = &*open(directory.path());
     fill(store, 1, 600, 0);
     let asked = std::cell::Cell::new(0);
-    assert!(store.compact(&|| asked.replace(asked.get() + 1) < 300).is_err());
+    assert_eq!(store.compact(&|| asked.replace(asked.get() + 1) < 300), Err(Error::Stopped));
     assert!(!directory.path().join("pages-2").exists() && !store.is_behind());
     assert!(all(&begin(store), 1) == filled(600, 0));
 }

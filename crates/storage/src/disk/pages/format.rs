@@ -94,6 +94,10 @@ pub(crate) fn parse(stored: &[u8]) -> Option<Leaf> {
         return fits.then(|| Leaf::packed(decompressed, keys, values));
     }
 
+    let mut ends = vec![[0; TAIL]; tails.len() / TAIL];
+    for (column, bytes) in tails.chunks(count).enumerate() {
+        ends.iter_mut().zip(bytes).for_each(|(end, &byte)| end[column] = byte);
+    }
     let mut data = Vec::with_capacity(bytes);
     let mut previous = 0..0;
     for (at, ((&shared, &key), &value)) in shared.iter().zip(keys).zip(values).enumerate() {
@@ -103,8 +107,8 @@ pub(crate) fn parse(stored: &[u8]) -> Option<Leaf> {
         }
         data.extend_from_within(previous.start..previous.start + shared as usize);
         data.extend_from_slice(contents.take(size.checked_sub(u64::from(shared) + tail)?)?);
-        if tail > 0 {
-            data.extend_from_slice(&std::array::from_fn::<_, TAIL, _>(|column| tails[column * count + at]));
+        if let Some(end) = ends.get(at) {
+            data.extend_from_slice(end);
         }
         previous = start..start + key as usize;
     }
