@@ -109,6 +109,7 @@ const ERRORS: &[(i32, &str, i32, &str)] = &[
     (5687301, "", 7157900, "{op} expects argument of type timestamp"),
     (5687302, "", 7157901, "{op} expects argument of type timestamp"),
     (16702, "", 7158201, "$concat supports only strings"),
+    (51156, "", 5073403, "{op}: error occurred while executing the regular expression"),
     (34471, "", 5155900, "$strLenCP requires a string argument"),
     (34473, "", 5155800, "$strLenBytes requires a string argument"),
 ];

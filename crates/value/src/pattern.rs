@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use memchr::memmem::Finder;
 use pcre2_sys::{PCRE2_CASELESS, PCRE2_DOTALL, PCRE2_EXTENDED, PCRE2_MULTILINE};
 
-use crate::pcre::{Groups, Pcre};
+use crate::pcre::{GAVE_UP, Groups, Pcre};
 use crate::{Regex, Result, bail, ensure, error};
 
 const MAX_PATTERN_SIZE: usize = 32_764;
@@ -76,6 +76,12 @@ impl Pattern {
             Shortcut::Contains(finder) => Ok(finder.find(text).is_some()),
             Shortcut::None => str::from_utf8(text).map_or(Ok(false), |text| self.pcre()?.is_match(text)),
         }
+    }
+
+    /// [`Pattern::is_match`] for filters, where runaway backtracking is no match.
+    #[inline]
+    pub fn accepts(&self, text: &[u8]) -> Result<bool> {
+        self.is_match(text).or_else(|error| if error.code() == GAVE_UP { Ok(false) } else { Err(error) })
     }
 
     /// The first match at or after `start`: the whole match's byte range, then each group's.

@@ -3,6 +3,9 @@
 //! PCRE2 counts its steps afresh at each place where a match may start, so its own limit lets one search run for
 //! hours. A search therefore first gets a small share of steps for each place. If that is not enough, or the text
 //! is long, it runs as a second program, which reports each step to the operation's [`Context`].
+//!
+//! Machine code and the interpreter count steps differently. mongod interprets, so only the interpreter may decide
+//! that a search is past mongod's limits.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
@@ -11,10 +14,15 @@ use std::sync::OnceLock;
 
 use pcre2_sys as sys;
 
-use crate::{Context, Error, Result, error};
+use crate::{Code, Context, Error, Result, error};
 
-/// PCRE2's default, which mongod keeps.
-const STEPS_PER_START: u32 = 10_000_000;
+/// The code of a search that is past its limits.
+pub const GAVE_UP: Code = Code(51156);
+
+/// mongod's limits.
+const STEPS_PER_START: usize = 200_000;
+const DEPTH: u32 = 4000;
+
 const UNWATCHED_STEPS: usize = 1 << 22;
 /// One step can run over all the rest of the text.
 const UNWATCHED_TEXT: usize = 32 << 10;
@@ -74,8 +82,8 @@ impl Pcre {
     fn search(&self, text: &str, start: usize, scratch: &Scratch) -> Result<bool> {
         let length = text.len() - start;
         if length <= UNWATCHED_TEXT {
-            scratch.limit((UNWATCHED_STEPS >> length.max(1).ilog2()) as u32, UNWATCHED_MEMORY);
-            match self.plain.run(text, start, scratch) {
+            scratch.limit(STEPS_PER_START.min(UNWATCHED_STEPS >> length.max(1).ilog2()), UNWATCHED_MEMORY);
+            match self.plain.run(text, start, 0, scratch) {
                 sys::PCRE2_ERROR_NOMATCH => return Ok(false),
                 0.. => return Ok(true),
                 _ => {}
@@ -89,15 +97,13 @@ impl Pcre {
         let compile = || Program::new(&self.pattern, self.options | sys::PCRE2_AUTO_CALLOUT).ok();
         let program = self.watched.get_or_init(compile).as_ref().unwrap_or(&self.plain);
         // What a deep search allocates goes with these.
-        let (own, mut stack, mut interruption) = (Scratch::new(scratch.group_count()), None, None::<Error>);
+        let (own, mut interruption) = (Scratch::new(scratch.group_count()), None::<Error>);
         own.limit(STEPS_PER_START, MEMORY_LIMIT);
         // SAFETY: `interruption` outlives both runs, and nothing else touches it until they are over.
         unsafe { pcre2_set_callout_8(own.context, watch, (&raw mut interruption).cast()) };
-        let mut outcome = program.run(text, start, &own);
-        if outcome == sys::PCRE2_ERROR_JIT_STACKLIMIT {
-            // SAFETY: the stack outlives the run, and a null one stands for the default.
-            unsafe { sys::pcre2_jit_stack_assign_8(own.context, None, stack.insert(Stack::new()).0.cast()) };
-            outcome = program.run(text, start, &own);
+        let mut outcome = program.run(text, start, 0, &own);
+        if matches!(outcome, sys::PCRE2_ERROR_MATCHLIMIT | sys::PCRE2_ERROR_JIT_STACKLIMIT) {
+            outcome = program.run(text, start, sys::PCRE2_NO_JIT, &own);
         }
         match outcome {
             sys::PCRE2_ERROR_NOMATCH => Ok(false),
@@ -109,7 +115,7 @@ impl Pcre {
                 Ok(true)
             }
             code => Err(interruption.unwrap_or_else(|| {
-                error!(51156, "Error occurred while executing the regular expression: {}", describe(code))
+                error!(GAVE_UP, "Error occurred while executing the regular expression: {}", describe(code))
             })),
         }
     }
@@ -172,7 +178,7 @@ impl Program {
 
     /// `start` is at a character.
     #[inline]
-    fn run(&self, text: &str, start: usize, scratch: &Scratch) -> c_int {
+    fn run(&self, text: &str, start: usize, options: u32, scratch: &Scratch) -> c_int {
         // SAFETY: a `str` needs no check of its UTF-8, and a scratch never leaves its thread.
         unsafe {
             sys::pcre2_match_8(
@@ -180,7 +186,7 @@ impl Program {
                 readable(text),
                 text.len(),
                 start,
-                sys::PCRE2_NO_UTF_CHECK,
+                options | sys::PCRE2_NO_UTF_CHECK,
                 scratch.data,
                 scratch.context,
             )
@@ -211,14 +217,16 @@ impl Scratch {
             )
         };
         assert!(!data.is_null() && !context.is_null(), "no memory for a regular expression");
+        // SAFETY: the context is live.
+        unsafe { sys::pcre2_set_depth_limit_8(context, DEPTH) };
         Self { data, context }
     }
 
     #[inline]
-    fn limit(&self, steps_per_start: u32, bytes: usize) {
+    fn limit(&self, steps_per_start: usize, bytes: usize) {
         // SAFETY: the context is live, and no search is using it.
         unsafe {
-            sys::pcre2_set_match_limit_8(self.context, steps_per_start);
+            sys::pcre2_set_match_limit_8(self.context, steps_per_start as u32);
             sys::pcre2_set_heap_limit_8(self.context, (bytes >> 10) as u32);
         }
     }
@@ -251,23 +259,6 @@ impl Drop for Scratch {
     }
 }
 
-/// A large stack for compiled programs. Only the pages in use take memory.
-struct Stack(*mut sys::pcre2_jit_stack_8);
-
-impl Stack {
-    fn new() -> Self {
-        // SAFETY: a null context stands for `malloc`.
-        Self(unsafe { sys::pcre2_jit_stack_create_8(UNWATCHED_MEMORY, MEMORY_LIMIT, ptr::null_mut()) })
-    }
-}
-
-impl Drop for Stack {
-    fn drop(&mut self) {
-        // SAFETY: it is this value's own, or null, which PCRE2 ignores.
-        unsafe { sys::pcre2_jit_stack_free_8(self.0) }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -275,14 +266,14 @@ mod tests {
     #[test]
     fn every_way_of_searching_finds_the_same_groups() {
         let pcre = Pcre::new("é((a)|b)*(x)?c", 0).unwrap();
-        // Unwatched; out of steps or stack; too long to try unwatched.
-        for length in [2, 20_000, 200_000] {
-            let text = format!("-é{}c", "ab".repeat(length / 2));
+        // Unwatched; out of stack, and so interpreted; too long to try unwatched.
+        for (before, length) in [(1, 2), (1, 1500), (200_000, 2)] {
+            let text = format!("{}é{}c", "-".repeat(before), "ab".repeat(length / 2));
             let end = text.len();
-            let groups = vec![Some(1..end), Some(end - 2..end - 1), Some(end - 3..end - 2), None];
+            let groups = vec![Some(before..end), Some(end - 2..end - 1), Some(end - 3..end - 2), None];
             assert_eq!(pcre.captures(&text, 0).unwrap(), Some(groups));
             assert!(pcre.is_match(&text).unwrap());
-            assert_eq!([2, 3].map(|start| pcre.captures(&text, start).unwrap()), [None, None]);
+            assert_eq!([before + 1, before + 2].map(|start| pcre.captures(&text, start).unwrap()), [None, None]);
         }
     }
 }

@@ -125,9 +125,9 @@ fn stages_that_multiply_rows_stop() {
 fn regular_expressions_and_javascript_stop() {
     let (server, mut client) = start(Config::in_memory());
     // Each place where a match may start takes many steps, and none so many that PCRE2 gives up.
-    let hard = |places: usize| format!("{}b", "a".repeat(21)).repeat(places);
-    client.insert(DB, "short", &vec![doc! { "s": hard(1400) }; 60]).unwrap();
-    client.insert(DB, "long", &[doc! { "s": hard(100_000) }]).unwrap();
+    let hard = |places: usize| format!("{}b", "a".repeat(15)).repeat(places);
+    client.insert(DB, "short", &vec![doc! { "s": hard(2000) }; 1000]).unwrap();
+    client.insert(DB, "long", &[doc! { "s": hard(900_000) }]).unwrap();
     let spin = "'function() { for (;;); }'";
     for command in [
         "{find: 'short', filter: {s: /(a+)+$/}}".into(),

@@ -190,7 +190,7 @@ impl<'a> Matcher<'a> {
 /// A pattern matches text, and a stored regular expression that is the same as it.
 fn matches_pattern(pattern: &Pattern, value: ValueRef) -> Result<bool> {
     match value {
-        ValueRef::String(text) | ValueRef::Symbol(text) => pattern.is_match(text),
+        ValueRef::String(text) | ValueRef::Symbol(text) => pattern.accepts(text),
         ValueRef::Regex(_) => Ok(equal(value, pattern.source(), None)),
         _ => Ok(false),
     }

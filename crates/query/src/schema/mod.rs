@@ -105,7 +105,7 @@ impl Check {
                 .as_decimal()
                 .zip(divisor.as_decimal())
                 .is_none_or(|(n, divisor)| (n % divisor).is_zero()),
-            (Self::Pattern(pattern), ValueRef::String(text)) => pattern.is_match(text)?,
+            (Self::Pattern(pattern), ValueRef::String(text)) => pattern.accepts(text)?,
             (Self::Count(kind, comparison, limit), _) if value.kind() == *kind => {
                 comparison.accepts((count(value) as u64).cmp(limit))
             }
@@ -148,7 +148,7 @@ impl Check {
 impl Additional {
     fn includes(&self, name: &str) -> Result<bool> {
         Ok(!self.named.contains(name)
-            && all(&self.patterns, |pattern| Ok(!pattern.is_match(name.as_bytes())?))?)
+            && all(&self.patterns, |pattern| Ok(!pattern.accepts(name.as_bytes())?))?)
     }
 }
 
@@ -180,7 +180,7 @@ fn first_refused<'a>(
 ) -> Result<Option<Element<'a>>> {
     for field in fields.elements() {
         cx.check()?;
-        if pattern.is_match(field.name().as_bytes())? && !schema.accepts(field.value(), cx)? {
+        if pattern.accepts(field.name().as_bytes())? && !schema.accepts(field.value(), cx)? {
             return Ok(Some(field));
         }
     }
