@@ -294,7 +294,7 @@ pub(crate) fn group(stage: Arc<Group>, mut input: Box<dyn Cursor>, run: Run) -> 
     }
     let mut sorted = Vec::new();
     for (runs, table) in parts {
-        sorted.extend(runs.finish(table.into_batch(run.cx)?));
+        sorted.extend(runs.finish(table.into_batch(run.cx)?)?);
     }
     let mut merge = Merge::new(sorted)?;
     Ok(cursors::produce(move |run| next_spilled(&stage.outputs, &mut merge, run.cx)))

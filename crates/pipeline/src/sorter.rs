@@ -13,7 +13,7 @@ use std::vec;
 
 use bytes::Bytes;
 use pulkdb_expression::SortPattern;
-use pulkdb_value::{Code, Collation, Meta, Result, Row, ensure};
+use pulkdb_value::{Code, Collation, Meta, Result, Row, ensure, sort};
 
 use crate::parallel::in_parts;
 use crate::spill::{SpillFile, footprint, take_entry};
@@ -80,7 +80,7 @@ pub(crate) fn sort(
             batch.push(&key, row.kept());
             let mut room = share;
             if batch.len() >= capacity || (batch.len() > keep && batch.size > room) {
-                cutoff = Some(batch.cut(keep));
+                cutoff = Some(batch.cut(keep)?);
                 // A batch that is still nearly full would be cut again at every row.
                 room -= if memory.allow_disk_use { room / 4 } else { 0 };
             }
@@ -95,7 +95,7 @@ pub(crate) fn sort(
             );
             runs.spill(take(&mut batch), run)
         })?;
-        Ok(runs.finish(batch))
+        runs.finish(batch)
     };
     // Whether the limit is passed must not depend on how the input was divided.
     let runs = match memory.allow_disk_use {
@@ -160,18 +160,18 @@ impl Batch {
         self.rows.push(row);
     }
 
-    fn sort(&mut self) {
-        self.entries.sort_unstable_by(|a, b| a.compare(b, &self.keys));
+    fn sort(&mut self) -> Result<()> {
+        sort::unstable(&mut self.entries, |a, b| a.compare(b, &self.keys))
     }
 
     /// Keeps the first `count` rows, and returns the key of the last of them.
-    fn cut(&mut self, count: usize) -> Vec<u8> {
+    fn cut(&mut self, count: usize) -> Result<Vec<u8>> {
         let mut old = take(self);
-        old.sort();
+        old.sort()?;
         for entry in &old.entries[..count] {
             self.push(entry.key(&old.keys), take(&mut old.rows[entry.row as usize]));
         }
-        old.entries[count - 1].key(&old.keys).to_vec()
+        Ok(old.entries[count - 1].key(&old.keys).to_vec())
     }
 }
 
@@ -193,7 +193,7 @@ impl Runs {
             Some(file) => file,
             none => none.insert(SpillFile::create(run)?),
         };
-        batch.sort();
+        batch.sort()?;
         let (mut blocks, mut start) = (Vec::new(), file.end());
         for (at, entry) in batch.entries.iter().enumerate() {
             run.cx.check()?;
@@ -208,14 +208,14 @@ impl Runs {
     }
 
     /// The runs in order, of which the last stays in memory.
-    pub fn finish(self, mut last: Batch) -> Vec<SortedRun> {
-        last.sort();
+    pub fn finish(self, mut last: Batch) -> Result<Vec<SortedRun>> {
+        last.sort()?;
         let file = self.file.map(Arc::new);
         let on_disk = self.blocks.into_iter().zip(file.iter().cycle()).map(|(blocks, file)| {
             SortedRun::Disk { file: file.clone(), blocks: blocks.into_iter(), block: Bytes::new() }
         });
         let Batch { keys, entries, rows, .. } = last;
-        on_disk.chain([SortedRun::Memory { keys, entries: entries.into_iter(), rows }]).collect()
+        Ok(on_disk.chain([SortedRun::Memory { keys, entries: entries.into_iter(), rows }]).collect())
     }
 }
 

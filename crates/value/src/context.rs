@@ -25,6 +25,24 @@ fn is_due() -> bool {
     left == 0
 }
 
+/// Whether `test` accepts an item. It checks the context of the thread between them.
+#[inline]
+pub fn any<T>(items: impl IntoIterator<Item = T>, mut test: impl FnMut(T) -> Result<bool>) -> Result<bool> {
+    for item in items {
+        if test(item)? {
+            return Ok(true);
+        }
+        Context::check_current()?;
+    }
+    Ok(false)
+}
+
+/// The converse of [`any`].
+#[inline]
+pub fn all<T>(items: impl IntoIterator<Item = T>, mut test: impl FnMut(T) -> Result<bool>) -> Result<bool> {
+    Ok(!any(items, |item| Ok(!test(item)?))?)
+}
+
 /// Gives its thread back the context that it had before [`Context::enter`].
 #[must_use]
 pub struct Entered(Option<Context>, PhantomData<*const ()>);

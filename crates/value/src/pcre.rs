@@ -273,7 +273,10 @@ mod tests {
             let groups = vec![Some(before..end), Some(end - 2..end - 1), Some(end - 3..end - 2), None];
             assert_eq!(pcre.captures(&text, 0).unwrap(), Some(groups));
             assert!(pcre.is_match(&text).unwrap());
-            assert_eq!([before + 1, before + 2].map(|start| pcre.captures(&text, start).unwrap()), [None, None]);
+            assert_eq!(
+                [before + 1, before + 2].map(|start| pcre.captures(&text, start).unwrap()),
+                [None, None]
+            );
         }
     }
 }

@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use pulkdb_value::display::Computed;
-use pulkdb_value::{Array, Code, Context, Result, Str, Value, ValueRef, arguments, array, bail, ensure};
+use pulkdb_value::{
+    Array, Code, Context, Result, Str, Value, ValueRef, arguments, array, bail, ensure, sort,
+};
 
 use super::pick::NOT_OBJECT;
 use super::{Accumulator, AccumulatorOperands, AccumulatorSpec, Kind, items, unpack};
@@ -108,7 +110,7 @@ fn percentile(args: &Args) -> Result<Value> {
         single => number(single).into_iter().collect(),
     };
     // Adding zero makes the two zeros tie, so that they keep their order.
-    numbers.sort_by(|a, b| (a + 0.0).total_cmp(&(b + 0.0)));
+    sort::stable(&mut numbers, |a, b| (a + 0.0).total_cmp(&(b + 0.0)))?;
     Ok(or_null!(args.prepared::<Percentiles>()).of_sorted(&numbers))
 }
 

@@ -1,6 +1,8 @@
 //! Arrays as sets. Unions and intersections come out sorted, as they do from mongod.
 
-use pulkdb_value::{Array, Collation, Result, Value, ValueRef, bail, compare, equal};
+use pulkdb_value::{
+    Array, ArrayBuilder, Collation, Result, Value, ValueRef, all, bail, compare, equal, sort,
+};
 
 use crate::Expression;
 use crate::call::Call;
@@ -41,11 +43,11 @@ struct Set<'a> {
 }
 
 impl<'a> Set<'a> {
-    fn new(items: impl Iterator<Item = ValueRef<'a>>, collation: Option<&'a Collation>) -> Self {
+    fn new(items: impl Iterator<Item = ValueRef<'a>>, collation: Option<&'a Collation>) -> Result<Self> {
         let mut items: Vec<_> = items.collect();
-        items.sort_by(|a, b| compare(a, b, collation));
+        sort::stable(&mut items, |a, b| compare(a, b, collation))?;
         items.dedup_by(|a, b| equal(*a, *b, collation));
-        Self { items, collation }
+        Ok(Self { items, collation })
     }
 
     fn position(&self, value: ValueRef) -> Option<usize> {
@@ -84,18 +86,25 @@ fn arrays(args: &Args, code: i32) -> Result<Option<Vec<Array>>> {
 
 fn set_union(args: &Args) -> Result<Value> {
     let arrays = or_null!(arrays(args, 17043)?);
-    Ok(Set::new(arrays.iter().flat_map(Array::refs), args.collation()).into_value())
+    Ok(Set::new(arrays.iter().flat_map(Array::refs), args.collation())?.into_value())
 }
 
 fn set_intersection(args: &Args) -> Result<Value> {
     let arrays = or_null!(arrays(args, 17047)?);
-    let common = arrays.iter().map(|array| Set::new(array.refs(), args.collation())).reduce(|a, b| {
+    let mut sets = arrays.iter().map(|array| Set::new(array.refs(), args.collation()));
+    let Some(mut common) = sets.next().transpose()? else { return Ok(Array::new().into()) };
+    for other in sets {
+        let mut larger = other?;
         // Of two equal numbers of different types, the one from the smaller set survives.
-        let (mut smaller, larger) = if a.items.len() > b.items.len() { (b, a) } else { (a, b) };
-        smaller.items.retain(|item| larger.contains(*item));
-        smaller
-    });
-    Ok(common.map_or_else(|| Array::new().into(), Set::into_value))
+        if common.items.len() > larger.items.len() {
+            std::mem::swap(&mut common, &mut larger);
+        }
+        for item in std::mem::take(&mut common.items) {
+            args.cx.check()?;
+            common.items.extend(larger.contains(item).then_some(item));
+        }
+    }
+    Ok(common.into_value())
 }
 
 /// Keeps the order of the first operand.
@@ -107,10 +116,17 @@ fn set_difference(args: &Args) -> Result<Value> {
     let kept = expect_array(args, kept, (17048, FIRST_NOT_ARRAY))?;
     let removed = expect_array(args, removed, (17049, SECOND_NOT_ARRAY))?;
     let (distinct, removed) =
-        (Set::new(kept.refs(), args.collation()), Set::new(removed.refs(), args.collation()));
+        (Set::new(kept.refs(), args.collation())?, Set::new(removed.refs(), args.collation())?);
     let mut seen = vec![false; distinct.items.len()];
     let mut is_new = |item| distinct.position(item).is_some_and(|at| !std::mem::replace(&mut seen[at], true));
-    Ok(kept.refs().filter(|item| !removed.contains(*item) && is_new(*item)).collect::<Array>().into())
+    let mut difference = ArrayBuilder::new();
+    for item in kept.refs() {
+        args.cx.check()?;
+        if !removed.contains(item) && is_new(item) {
+            difference.push(item);
+        }
+    }
+    Ok(difference.finish().into())
 }
 
 fn compared_set(code: i32, index: usize, value: &Value) -> Result<&Array> {
@@ -143,11 +159,11 @@ fn set_equals(args: &Args) -> Result<Value> {
     // The others are compared with the first constant, which decides how far they are evaluated.
     let start = (0..args.len()).find(|index| args.is_constant(*index)).unwrap_or(0);
     let first = args.get(start)?;
-    let first = Set::new(compared_set(17044, start, &first)?.refs(), args.collation());
+    let first = Set::new(compared_set(17044, start, &first)?.refs(), args.collation())?;
     for index in (0..args.len()).filter(|index| *index != start) {
         let other = args.get(index)?;
-        let other = Set::new(compared_set(17044, index, &other)?.refs(), args.collation());
-        if other.items.len() != first.items.len() || !other.items.iter().all(|item| first.contains(*item)) {
+        let other = Set::new(compared_set(17044, index, &other)?.refs(), args.collation())?;
+        if other.items.len() != first.items.len() || !all(&other.items, |item| Ok(first.contains(*item)))? {
             return Ok(false.into());
         }
     }
@@ -166,6 +182,6 @@ fn check_superset(constants: &Constants) -> Result<Option<Prepared>> {
 fn set_is_subset(args: &Args) -> Result<Value> {
     let (subset, superset) =
         (strict(args, 0, (17046, FIRST_NOT_ARRAY))?, strict(args, 1, (17042, SECOND_NOT_ARRAY))?);
-    let superset = Set::new(superset.refs(), args.collation());
-    Ok(subset.refs().all(|item| superset.contains(item)).into())
+    let superset = Set::new(superset.refs(), args.collation())?;
+    all(subset.refs(), |item| Ok(superset.contains(item))).map(Value::Bool)
 }

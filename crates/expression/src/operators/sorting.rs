@@ -4,7 +4,7 @@
 
 use std::cmp::Ordering;
 
-use pulkdb_value::{Array, Collation, Path, Result, Value, ValueRef, bail, compare, ensure};
+use pulkdb_value::{Array, Collation, Path, Result, Value, ValueRef, bail, compare, ensure, sort};
 
 use crate::call::{Args, or_null};
 use crate::operator::{Named, Operands, Operator, optional, required};
@@ -133,15 +133,15 @@ fn comparison<'a>(args: &'a Args) -> impl Fn(&ValueRef, &ValueRef) -> Ordering +
     move |a, b| order.map_or(Ordering::Equal, |order| order.compare(*a, *b, args.collation()))
 }
 
-fn sorted<'a>(args: &Args, input: &'a Array) -> Vec<ValueRef<'a>> {
+fn sorted<'a>(args: &Args, input: &'a Array) -> Result<Vec<ValueRef<'a>>> {
     let mut items: Vec<_> = input.refs().collect();
-    items.sort_by(comparison(args));
-    items
+    sort::stable(&mut items, comparison(args))?;
+    Ok(items)
 }
 
 fn sort_array(args: &Args) -> Result<Value> {
     let input = or_null!(args.array(0, (2942504, NOT_ARRAY))?);
-    Ok(sorted(args, &input).into_iter().collect::<Array>().into())
+    Ok(sorted(args, &input)?.into_iter().collect::<Array>().into())
 }
 
 /// The earliest item that no other is `beyond`.
@@ -167,6 +167,6 @@ fn end(
     let Ok(n) = usize::try_from(n) else {
         bail!(negative, "{} requires 'n' to be non-negative", args.name())
     };
-    let items = sorted(args, &input);
+    let items = sorted(args, &input)?;
     Ok(items.iter().skip(start(items.len(), n)).take(n).collect::<Array>().into())
 }

@@ -126,9 +126,13 @@ mod under_a_memory_cap {
         let mut capped = Capped::start();
         let document = doc! { "short": format!("{}b", "a".repeat(60)), "long": "a".repeat(15_000_000) };
         capped.client.insert(DB, "c", &[document]).unwrap();
-        for (field, regex) in [("short", "/(a+)+$/"), ("long", "/^(?:(a)|(b)|(c)|(d)|(e)|(f)|(g)|(h))*[^a]/")] {
+        for (field, regex) in [("short", "/(a+)+$/"), ("long", "/^(?:(a)|(b)|(c)|(d)|(e)|(f)|(g)|(h))*[^a]/")]
+        {
             capped.answers(&parse(&format!("{{find: 'c', filter: {{{field}: {regex}}}}}")), 0);
-            capped.answers(&evaluate(&format!("{{$regexMatch: {{input: '${field}', regex: {regex}}}}}")), 51156);
+            capped.answers(
+                &evaluate(&format!("{{$regexMatch: {{input: '${field}', regex: {regex}}}}}")),
+                51156,
+            );
         }
         for (source, code) in [
             ("for (;;);", 50),

@@ -145,7 +145,11 @@ fn is_in(clause: &Clause) -> Result<Node> {
             value => values.push(value),
         }
     }
-    Ok(clause.field(Predicate::In(ValueSet::new(values, patterns, clause.parser.environment.collation()))))
+    Ok(clause.field(Predicate::In(ValueSet::checked(
+        values,
+        patterns,
+        clause.parser.environment.collation(),
+    )?)))
 }
 
 fn not(clause: &Clause) -> Result<Node> {

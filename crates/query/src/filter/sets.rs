@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pulkdb_value::{
     Array, Code, Collation, Pattern, Result, Type, Value, ValueRef, bail, compare, display, equal, error,
+    sort,
 };
 
 /// The values and patterns of an `$in`. Cloning is cheap.
@@ -13,6 +14,20 @@ pub struct ValueSet(Arc<(Vec<Value>, Vec<Pattern>)>);
 impl ValueSet {
     pub fn new(mut values: Vec<Value>, patterns: Vec<Pattern>, collation: Option<&Collation>) -> Self {
         values.sort_by(|a, b| compare(a, b, collation));
+        Self::from_sorted(values, patterns, collation)
+    }
+
+    /// [`ValueSet::new`] for a list of any length, which stops when the operation does.
+    pub(super) fn checked(
+        mut values: Vec<Value>,
+        patterns: Vec<Pattern>,
+        collation: Option<&Collation>,
+    ) -> Result<Self> {
+        sort::stable(&mut values, |a, b| compare(a, b, collation))?;
+        Ok(Self::from_sorted(values, patterns, collation))
+    }
+
+    fn from_sorted(mut values: Vec<Value>, patterns: Vec<Pattern>, collation: Option<&Collation>) -> Self {
         values.dedup_by(|a, b| equal(&*a, &*b, collation));
         Self(Arc::new((values, patterns)))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pulkdb_value::arguments::exact_integer;
 use pulkdb_value::{
     Array, ArrayBuilder, ArrayRef, Code, Collation, Document, Path, Result, Value, ValueRef, bail, compare,
-    ensure, equal, error,
+    ensure, equal, error, sort,
 };
 
 use super::edit::Edit;
@@ -112,7 +112,7 @@ impl ArrayModifier {
             _ => None,
         };
         match (self, array, slot) {
-            (Self::Push(push), ..) => Ok(push.apply(array, walk.collation)),
+            (Self::Push(push), ..) => push.apply(array, walk.collation),
             (Self::AddToSet(each, set), ..) => {
                 Ok(append(array, absent_from(array, each, set, walk.collation)))
             }
@@ -229,11 +229,11 @@ impl Push {
         Ok(Self { each, slice, sort, position: whole_number("$position", ", not of type")? })
     }
 
-    fn apply(&self, array: Option<ArrayRef>, collation: Option<&Collation>) -> Option<Edit> {
+    fn apply(&self, array: Option<ArrayRef>, collation: Option<&Collation>) -> Result<Option<Edit>> {
         // Change streams report a `$push` onto an empty array as a new array.
         let array = array.filter(|array| !array.is_empty() || self.each.is_empty());
         if self.position.is_none() && self.slice.is_none() && self.sort.is_empty() {
-            return append(array, self.each.clone());
+            return Ok(append(array, self.each.clone()));
         }
         let mut items: Vec<ValueRef> = array.into_iter().flat_map(ArrayRef::iter).collect();
         let length = items.len();
@@ -246,14 +246,14 @@ impl Push {
         let dropped = (length + self.each.len()).saturating_sub(kept);
         let sorts = !self.sort.is_empty() && length + self.each.len() > 0;
         if (at > length || self.each.is_empty()) && dropped == 0 && !sorts {
-            return append(array, self.each.clone());
+            return Ok(append(array, self.each.clone()));
         }
         items.splice(at.min(length)..at.min(length), self.each.iter().map(Value::as_ref));
         if sorts {
-            items.sort_by(|a, b| self.order(*a, *b, collation));
+            sort::stable(&mut items, |a, b| self.order(*a, *b, collation))?;
         }
         let skipped = if self.slice.is_some_and(|count| count < 0) { dropped } else { 0 };
-        Some(Edit::Set(items.iter().skip(skipped).take(kept).collect::<Array>().into()))
+        Ok(Some(Edit::Set(items.iter().skip(skipped).take(kept).collect::<Array>().into())))
     }
 
     fn order(&self, a: ValueRef, b: ValueRef, collation: Option<&Collation>) -> Ordering {
