@@ -11,6 +11,7 @@ use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_search::geo::{Geometry, Surface};
 use pulkdb_storage::{Direction, Position};
 use pulkdb_value::{Document, Meta, Result, Row, ValueRef, doc};
+use smallvec::SmallVec;
 
 use super::Target;
 use super::ranked::{Candidate, Queue, for_each_entry};
@@ -129,7 +130,7 @@ impl NearScan {
             run.cx.check()?;
             txn.examined.add(0, 1);
             if let Some(document) = txn.record(&self.target.collection, record)?
-                && let Some((distance, _)) = self.plan.nearest(&document)
+                && let Some((distance, _)) = self.plan.nearest(&document)?
             {
                 enqueue(distance, record);
             }
@@ -145,24 +146,29 @@ impl NearPlan {
     }
 
     /// The document's nearest location, and its distance.
-    fn nearest<'a>(&self, document: &'a Document) -> Option<(f64, ValueRef<'a>)> {
+    fn nearest<'a>(&self, document: &'a Document) -> Result<Option<(f64, ValueRef<'a>)>> {
         let mut nearest: Option<(f64, ValueRef)> = None;
-        let mut measure = |location: ValueRef<'a>| {
-            let distance = Geometry::of(location).map(|geometry| self.near.distance_to(&geometry));
+        let mut measure = |location: ValueRef<'a>| -> Result<bool> {
+            let Some(geometry) = Geometry::read(location)? else { return Ok(false) };
+            let distance = self.near.distance_to(&geometry);
             if let Some(distance) =
-                distance.flatten().filter(|&distance| nearest.is_none_or(|(best, _)| distance < best))
+                distance.filter(|&distance| nearest.is_none_or(|(best, _)| distance < best))
             {
                 nearest = Some((distance, location));
             }
-            distance.is_some()
+            Ok(true)
         };
         let (root, path) = (ValueRef::Document(document.as_ref()), &self.scan.index.fields[self.at].path);
-        for_each_location(root, path, 0, &mut ArrayDepths::default(), &mut |location| {
-            if !measure(location) {
-                location.as_array().iter().flat_map(|list| list.iter()).for_each(|item| _ = measure(item));
+        let mut locations = SmallVec::<ValueRef, 2>::new();
+        for_each_location(root, path, 0, &mut ArrayDepths::default(), &mut |found| locations.push(found));
+        for location in locations {
+            if !measure(location)?
+                && let Some(list) = location.as_array()
+            {
+                list.iter().try_for_each(|item| measure(item).map(drop))?;
             }
-        });
-        nearest
+        }
+        Ok(nearest)
     }
 }
 
@@ -181,7 +187,7 @@ impl Cursor for NearScan {
                 if stale || with_distances {
                     // A document that has moved since it was queued has lost its place.
                     let Some((_, location)) =
-                        plan.nearest(&document).filter(|(distance, _)| *distance == rank)
+                        plan.nearest(&document)?.filter(|(distance, _)| *distance == rank)
                     else {
                         return Ok(None);
                     };

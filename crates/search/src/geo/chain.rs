@@ -1,5 +1,7 @@
 //! A sequence of edges, with a tree of bounding balls that finds the few edges near a point or an arc.
 
+use pulkdb_value::{Result, any};
+
 use super::vector::{Crossing, Edge, Vector};
 
 /// The number of edges under one leaf of the tree.
@@ -111,11 +113,10 @@ impl Chain {
     }
 
     /// Whether the chains cross or share a vertex.
-    pub fn touches(&self, other: &Chain) -> bool {
-        self.ball().meets(other.ball())
-            && other
-                .edges()
-                .any(|edge| self.any_near(edge, |k| edge.crossing(self.edge(k)) != Crossing::Apart))
+    pub fn touches(&self, other: &Chain) -> Result<bool> {
+        let touches =
+            |edge: Edge| Ok(self.any_near(edge, |k| edge.crossing(self.edge(k)) != Crossing::Apart));
+        Ok(self.ball().meets(other.ball()) && any(other.edges(), touches)?)
     }
 
     pub fn has_vertex(&self, vertex: Vector) -> bool {

@@ -1,5 +1,7 @@
 //! Approximates a region from the outside by a few cells.
 
+use pulkdb_value::Context;
+
 use super::cell::{Cell, CellId, LEAF_LEVEL};
 use super::plane::{Grid, Point};
 
@@ -14,12 +16,26 @@ pub(super) enum Overlap {
 /// Disjoint cells.
 pub type Covering = Vec<CellId>;
 
+/// When to settle for the cells so far. They still cover the region, but are not those that an index stores.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hurry {
+    Never,
+    OnInterruption,
+}
+
 /// Splits the cells on the region's border, starting from `cells`, until there are more than `enough`.
-pub(super) fn cover(mut cells: Vec<Cell>, enough: usize, overlap: impl Fn(Cell) -> Overlap) -> Covering {
+pub(super) fn cover(
+    mut cells: Vec<Cell>,
+    enough: usize,
+    hurry: Hurry,
+    overlap: impl Fn(Cell) -> Overlap,
+) -> Covering {
     let mut covering = Covering::new();
+    let is_called_off =
+        || hurry == Hurry::OnInterruption && Context::with_current(Context::check_now).is_err();
     loop {
         cells.retain(|&cell| {
-            let overlap = overlap(cell);
+            let overlap = if is_called_off() { Overlap::Border } else { overlap(cell) };
             if overlap == Overlap::Inside {
                 covering.push(cell.id);
             }

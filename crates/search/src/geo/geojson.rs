@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pulkdb_value::{ArrayRef, Code, DocumentRef, Result, ValueRef, bail, ensure, error};
+use pulkdb_value::{ArrayRef, Code, Context, DocumentRef, Result, ValueRef, bail, ensure, error};
 
 use super::chain::Chain;
 use super::geometry::{Geometry, Shapes};
@@ -101,6 +101,7 @@ fn add_shapes(kind: &str, object: DocumentRef, parts: &mut Vec<Shape>) -> Result
         _ => {
             let part = if kind == "MultiPolygon" { polygon } else { line };
             for member in array(coordinates, &format!("{kind} coordinates must be an array"))?.iter() {
+                Context::check_current()?;
                 parts.push(part(member)?);
             }
         }
@@ -178,7 +179,7 @@ fn ring(coordinates: ValueRef, shown: ValueRef) -> Result<Ring> {
         "Loop must have at least 3 different vertices, {count} unique vertices were provided: {shown}"
     );
     let ring = Ring::new(vertices);
-    match ring.fault() {
+    match ring.fault()? {
         Some(fault) => bail!(Code::BadValue, "Loop is not valid: {shown} {fault}"),
         None => Ok(ring),
     }
@@ -204,7 +205,7 @@ fn polygon(coordinates: ValueRef) -> Result<Shape> {
     for member in members {
         let hole = ring(member, member)?.smaller_side();
         ensure!(
-            polygon.shell.contains(&hole),
+            polygon.shell.contains(&hole)?,
             Code::BadValue,
             "Secondary loops not contained by first exterior loop - secondary loops must be holes: {member} \
              first loop: {first}"
@@ -234,8 +235,9 @@ fn check_holes(polygon: &Polygon, coordinates: ValueRef) -> Result<()> {
     let mut nested = false;
     for (first, hole) in (1..).zip(&polygon.holes) {
         for (second, other) in (1..).zip(&polygon.holes).skip(first) {
-            if hole.border.ball().meets(other.border.ball()) && hole.intersects(other) {
-                nested = hole.contains(other) || other.contains(hole);
+            Context::check_current()?;
+            if hole.border.ball().meets(other.border.ball()) && hole.intersects(other)? {
+                nested = hole.contains(other)? || other.contains(hole)?;
                 ensure!(
                     nested,
                     Code::BadValue,
@@ -245,6 +247,7 @@ fn check_holes(polygon: &Polygon, coordinates: ValueRef) -> Result<()> {
         }
     }
     for (number, hole) in (1..).zip(&polygon.holes) {
+        Context::check_current()?;
         let shared =
             hole.border.vertices[1..].iter().filter(|&&vertex| polygon.shell.border.has_vertex(vertex));
         ensure!(

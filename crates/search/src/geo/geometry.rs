@@ -2,7 +2,7 @@
 
 use pulkdb_value::{Code, Result, ValueRef, bail, ensure};
 
-use super::covering::Covering;
+use super::covering::{Covering, Hurry};
 use super::geojson;
 use super::legacy::{members, position, starts_with_number};
 use super::plane::Point;
@@ -33,6 +33,7 @@ impl Geometry {
             ValueRef::Document(object) if starts_with_number(object) => {
                 match geojson::type_of(object).map(|_| geojson::parse(object)) {
                     Some(Ok(geometry)) => Ok(geometry),
+                    Some(Err(error)) if error.is_interruption() => Err(error),
                     _ => position(value).map(Self::Point),
                 }
             }
@@ -41,16 +42,24 @@ impl Geometry {
         }
     }
 
-    /// The geometry that a value holds, if it holds a valid one.
-    pub fn of(value: ValueRef) -> Option<Self> {
-        let fields = members(value)?;
+    /// The geometry that a value holds, if it holds a valid one. Only an interruption is an error.
+    pub fn read(value: ValueRef) -> Result<Option<Self>> {
         // Spares most other values the cost of an error message.
-        if !starts_with_number(fields) && fields.get("type").is_missing() {
-            return None;
+        if !members(value)
+            .is_some_and(|fields| starts_with_number(fields) || !fields.get("type").is_missing())
+        {
+            return Ok(None);
         }
-        Self::parse("", value)
-            .ok()
-            .filter(|geometry| !matches!(geometry, Self::Shapes(shapes) if shapes.is_big()))
+        match Self::parse("", value) {
+            Ok(Self::Shapes(shapes)) if shapes.is_big() => Ok(None),
+            Err(fault) if !fault.is_interruption() => Ok(None),
+            parsed => parsed.map(Some),
+        }
+    }
+
+    /// [`Geometry::read`], where an interrupted shape may as well be none. A point is never interrupted.
+    pub fn of(value: ValueRef) -> Option<Self> {
+        Self::read(value).ok().flatten()
     }
 
     /// Parses the value of the field `name` for a `2dsphere` index of the given version.
@@ -84,6 +93,6 @@ impl Shapes {
 
     /// The cells that an index files the shapes under.
     pub fn cells(&self) -> Covering {
-        cover_shapes(&self.parts, STORED_CELLS)
+        cover_shapes(&self.parts, STORED_CELLS, Hurry::Never)
     }
 }

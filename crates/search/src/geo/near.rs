@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use pulkdb_value::{Code, Document, DocumentRef, Result, ValueRef, bail, ensure, error};
 
-use super::covering::{Covering, Surface};
+use super::covering::{Covering, Hurry, Surface};
 use super::geojson;
 use super::geometry::Geometry;
 use super::legacy::{members, position, starts_with_number, values};
@@ -182,7 +182,7 @@ impl NearQuery {
     pub fn covering(&self, surface: Surface, radius: f64) -> Covering {
         match surface {
             Surface::Plane(grid) if !self.is_spherical() => {
-                grid.cover(&[FlatShape::Circle { center: self.center, radius }], DISC_CELLS)
+                grid.cover(&[FlatShape::Circle { center: self.center, radius }], DISC_CELLS, Hurry::Never)
             }
             _ => Cap::new(self.center_vector, radius / EARTH_RADIUS).cover(surface, DISC_CELLS),
         }

@@ -1,7 +1,7 @@
 //! Flat geometry: the shapes of `$box`, `$center` and `$polygon`, and the grid of a `2d` index.
 
 use super::cell::{Cell, CellId, LEAF_LEVEL, PLANE};
-use super::covering::{Covering, Overlap, cover};
+use super::covering::{Covering, Hurry, Overlap, cover};
 
 /// A coordinate pair. On the sphere, `x` is the longitude and `y` the latitude, in degrees.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,7 +147,7 @@ impl Grid {
     }
 
     /// Covers the shapes, which together are one region.
-    pub(super) fn cover(self, shapes: &[FlatShape], enough: usize) -> Covering {
+    pub(super) fn cover(self, shapes: &[FlatShape], enough: usize, hurry: Hurry) -> Covering {
         let corners = shapes.iter().flat_map(|shape| <[Point; 2]>::from(shape.bounds())).collect::<Vec<_>>();
         let (low, high) = FlatShape::box_around(&corners);
         let (low, high) = (self.place(low), self.place(high));
@@ -155,7 +155,7 @@ impl Grid {
         let slack = 1e-9 + 4.0 * f64::EPSILON * self.max.abs().max(self.min.abs()) / self.width();
         let reach = (high[0] - low[0]).max(high[1] - low[1]) / 2.0 + slack;
         let start = Cell::around(PLANE, [0, 1].map(|axis| (low[axis] + high[axis]) / 2.0), reach);
-        cover(start, enough, |cell| {
+        cover(start, enough, hurry, |cell| {
             let [x, y] = cell.place([0.5, 0.5]).map(|s| self.min + s * self.width());
             let reach = (0.5f64.powi(i32::from(cell.level) + 1) + slack) * self.width();
             shapes.iter().map(|shape| shape.overlap(Point { x, y }, reach)).max().unwrap_or(Overlap::Outside)

@@ -1,5 +1,7 @@
 //! A polygon on the sphere: an outer ring and its holes.
 
+use pulkdb_value::{Context, Result, all, any};
+
 use super::cell::{Cell, LEAF_DIAMETER};
 use super::chain::Chain;
 use super::ring::Ring;
@@ -31,12 +33,12 @@ impl Polygon {
 
     /// Whether the polygon meets the point's leaf cell. This is how mongod comes to count the border, and
     /// about a centimetre beyond it, as inside.
-    pub fn covers_point(&self, point: Vector) -> bool {
-        self.contains_point(point)
+    pub fn covers_point(&self, point: Vector) -> Result<bool> {
+        Ok(self.contains_point(point)
             || self.border_is_within(LEAF_DIAMETER, point) && {
                 let cell = Ring::new(Cell::leaf_at(point).outline());
-                self.intersects(&Polygon::new(cell))
-            }
+                self.intersects(&Polygon::new(cell))?
+            })
     }
 
     pub fn border_is_within(&self, distance: f64, point: Vector) -> bool {
@@ -50,55 +52,56 @@ impl Polygon {
         self.rings().map(|ring| ring.border.distance(point)).fold(f64::INFINITY, f64::min)
     }
 
-    fn has_hole_around(&self, ring: &Ring) -> bool {
-        self.holes.iter().any(|hole| hole.contains(ring))
+    fn has_hole_around(&self, ring: &Ring) -> Result<bool> {
+        any(&self.holes, |hole| hole.contains(ring))
     }
 
-    pub fn contains(&self, other: &Polygon) -> bool {
-        self.shell.contains(&other.shell)
-            && self.holes.iter().all(|hole| !hole.intersects(&other.shell) || other.has_hole_around(hole))
+    pub fn contains(&self, other: &Polygon) -> Result<bool> {
+        Ok(self.shell.contains(&other.shell)?
+            && all(&self.holes, |hole| Ok(!hole.intersects(&other.shell)? || other.has_hole_around(hole)?))?)
     }
 
-    pub fn intersects(&self, other: &Polygon) -> bool {
-        self.shell.intersects(&other.shell)
-            && !self.has_hole_around(&other.shell)
-            && !other.has_hole_around(&self.shell)
+    pub fn intersects(&self, other: &Polygon) -> Result<bool> {
+        Ok(self.shell.intersects(&other.shell)?
+            && !self.has_hole_around(&other.shell)?
+            && !other.has_hole_around(&self.shell)?)
     }
 
-    pub fn contains_line(&self, line: &Chain) -> bool {
+    pub fn contains_line(&self, line: &Chain) -> Result<bool> {
         let mut enters = false;
         let leaves = self.any_stretch(line, |inside, Edge(from, to)| {
             enters |= inside;
             !inside && from.angle(to) > LINE_TOLERANCE
-        });
-        enters && !leaves
+        })?;
+        Ok(enters && !leaves)
     }
 
-    pub fn intersects_line(&self, line: &Chain) -> bool {
+    pub fn intersects_line(&self, line: &Chain) -> Result<bool> {
         // A line that only touches the border intersects a big polygon, but not an ordinary one.
-        (self.big && self.shell.border.touches(line)) || self.any_stretch(line, |inside, _| inside)
+        Ok((self.big && self.shell.border.touches(line)?) || self.any_stretch(line, |inside, _| inside)?)
     }
 
     /// Cuts the line where it passes the border, and asks `test` about each piece and whether it is inside.
-    fn any_stretch(&self, line: &Chain, mut test: impl FnMut(bool, Edge) -> bool) -> bool {
+    fn any_stretch(&self, line: &Chain, mut test: impl FnMut(bool, Edge) -> bool) -> Result<bool> {
         let mut inside = self.contains_point(line.vertices[0]);
         let mut cuts = Vec::new();
         for edge in line.edges() {
+            Context::check_current()?;
             cuts.clear();
             self.find_cuts(edge, &mut cuts);
             cuts.sort_by(|a, b| edge.0.angle(*a).total_cmp(&edge.0.angle(*b)));
             let mut from = edge.0;
             for &cut in &cuts {
                 if cut != from && test(inside, Edge(from, cut)) {
-                    return true;
+                    return Ok(true);
                 }
                 (from, inside) = (cut, !inside);
             }
             if from != edge.1 && test(inside, Edge(from, edge.1)) {
-                return true;
+                return Ok(true);
             }
         }
-        false
+        Ok(false)
     }
 
     fn find_cuts(&self, edge: Edge, cuts: &mut Vec<Vector>) {

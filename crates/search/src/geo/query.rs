@@ -1,8 +1,8 @@
 //! `$geoWithin` and `$geoIntersects`.
 
-use pulkdb_value::{Code, Document, Result, ValueRef, bail, ensure};
+use pulkdb_value::{Code, Document, Result, ValueRef, all, any, bail, ensure};
 
-use super::covering::{Covering, Surface};
+use super::covering::{Covering, Hurry, Surface};
 use super::geojson;
 use super::geometry::Geometry;
 use super::legacy::{self, members, starts_with_number};
@@ -11,6 +11,8 @@ use super::shape::{Cap, Shape, cover_shapes};
 
 /// A query is covered by somewhat more cells than this. More cells mean more seeks but fewer entries to test.
 const QUERY_CELLS: usize = 24;
+/// A query of fewer bytes is covered too soon to be worth a look at the clock.
+const LARGE_QUERY: usize = 4096;
 
 #[derive(Debug)]
 pub struct GeoQuery {
@@ -65,32 +67,30 @@ impl GeoQuery {
         Ok(Self { source: source.detach(), within, region })
     }
 
-    pub fn matches(&self, value: ValueRef) -> bool {
-        match Geometry::of(value) {
+    pub fn matches(&self, value: ValueRef) -> Result<bool> {
+        match Geometry::read(value)? {
             Some(Geometry::Point(point)) => self.matches_point(point),
             Some(Geometry::Shapes(shapes)) => self.matches_shapes(&shapes.parts),
-            None => false,
+            None => Ok(false),
         }
     }
 
-    pub fn matches_point(&self, point: Point) -> bool {
+    pub fn matches_point(&self, point: Point) -> Result<bool> {
         match &self.region {
-            Region::Flat(shape) => shape.contains(point),
-            _ => point.is_on_earth() && self.matches_shapes(&[Shape::Point(point.into())]),
+            Region::Flat(shape) => Ok(shape.contains(point)),
+            _ => Ok(point.is_on_earth() && self.matches_shapes(&[Shape::Point(point.into())])?),
         }
     }
 
-    fn matches_shapes(&self, shapes: &[Shape]) -> bool {
+    fn matches_shapes(&self, shapes: &[Shape]) -> Result<bool> {
         match &self.region {
-            Region::Flat(_) => false,
+            Region::Flat(_) => Ok(false),
             // mongod accepts `$centerSphere` in `$geoIntersects`, but nothing intersects it.
-            Region::Cap(cap) => self.within && shapes.iter().all(|shape| cap.contains(shape)),
+            Region::Cap(cap) => Ok(self.within && shapes.iter().all(|shape| cap.contains(shape))),
             Region::Shapes(parts) if self.within => {
-                shapes.iter().all(|shape| parts.iter().any(|part| part.contains(shape)))
+                all(shapes, |shape| any(parts, |part| part.contains(shape)))
             }
-            Region::Shapes(parts) => {
-                shapes.iter().any(|shape| parts.iter().any(|part| part.intersects(shape)))
-            }
+            Region::Shapes(parts) => any(shapes, |shape| any(parts, |part| part.intersects(shape))),
         }
     }
 
@@ -98,7 +98,7 @@ impl GeoQuery {
     pub fn implies(&self, other: &Self) -> bool {
         match (&self.region, &other.region) {
             (Region::Shapes(parts), Region::Shapes(_) | Region::Cap(_)) => {
-                self.within && other.within && other.matches_shapes(parts)
+                self.within && other.within && other.matches_shapes(parts).unwrap_or(false)
             }
             (Region::Flat(narrow), Region::Flat(wide @ FlatShape::Box { .. })) => {
                 <[Point; 2]>::from(narrow.bounds()).into_iter().all(|corner| wide.contains(corner))
@@ -117,12 +117,13 @@ impl GeoQuery {
 
     /// The cells of a surface that [suits](Self::suits) the query in which a match can lie.
     pub fn covering(&self, surface: Surface) -> Covering {
+        let hurry = if self.source.size() > LARGE_QUERY { Hurry::OnInterruption } else { Hurry::Never };
         match (&self.region, surface) {
             (Region::Flat(shape), Surface::Plane(grid)) => {
-                grid.cover(std::slice::from_ref(shape), QUERY_CELLS)
+                grid.cover(std::slice::from_ref(shape), QUERY_CELLS, hurry)
             }
             (Region::Cap(cap), _) if self.within => cap.cover(surface, QUERY_CELLS),
-            (Region::Shapes(parts), _) => cover_shapes(parts, QUERY_CELLS),
+            (Region::Shapes(parts), _) => cover_shapes(parts, QUERY_CELLS, hurry),
             _ => Covering::new(),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use pulkdb_value::{Context, Result, any};
+
 use super::chain::Chain;
 use super::vector::{Crossing, Edge, Vector, in_order, orientation};
 
@@ -52,16 +54,17 @@ impl Ring {
     }
 
     /// Why the ring is not simple, in mongod's words.
-    pub fn fault(&self) -> Option<String> {
+    pub fn fault(&self) -> Result<Option<String>> {
         let count = self.border.edge_count();
         let mut seen = HashMap::with_capacity(count);
         for (index, vertex) in self.border.vertices[..count].iter().enumerate() {
             if let Some(first) = seen.insert(vertex.bits(), index) {
-                return Some(format!("Duplicate vertices: {first} and {index}"));
+                return Ok(Some(format!("Duplicate vertices: {first} and {index}")));
             }
         }
         let mut allowance = FREE_CROSSING_TESTS + CROSSING_TESTS_PER_EDGE * count;
         for (first, edge) in self.border.edges().enumerate() {
+            Context::check_current()?;
             let mut second = 0;
             let crosses = self.border.any_near(edge, |k| {
                 second = k;
@@ -70,15 +73,15 @@ impl Ring {
             });
             if crosses {
                 let (one, other) = (in_degrees(edge), in_degrees(self.border.edge(second)));
-                return Some(format!(
+                return Ok(Some(format!(
                     "Edges {first} and {second} cross. Edge locations in degrees: {one} and {other}"
-                ));
+                )));
             }
             if allowance == 0 {
-                return Some("Too many edges run close to each other to check that none cross".into());
+                return Ok(Some("Too many edges run close to each other to check that none cross".into()));
             }
         }
-        None
+        Ok(None)
     }
 
     pub fn contains_point(&self, point: Vector) -> bool {
@@ -98,30 +101,30 @@ impl Ring {
     }
 
     /// Whether the borders cross, or meet at a vertex where `conflict` holds for the two corners.
-    fn borders_clash(&self, other: &Ring, conflict: impl Fn(Wedge, Wedge) -> bool) -> bool {
-        other.border.edges().enumerate().any(|(theirs, edge)| {
-            self.border.any_near(edge, |ours| match edge.crossing(self.border.edge(ours)) {
+    fn borders_clash(&self, other: &Ring, conflict: impl Fn(Wedge, Wedge) -> bool) -> Result<bool> {
+        any(other.border.edges().enumerate(), |(theirs, edge)| {
+            Ok(self.border.any_near(edge, |ours| match edge.crossing(self.border.edge(ours)) {
                 Crossing::Apart => false,
                 Crossing::Proper => true,
                 Crossing::SharedVertex => {
                     edge.1 == self.border.edge(ours).1 && conflict(self.corner(ours), other.corner(theirs))
                 }
-            })
+            }))
         })
     }
 
-    pub fn contains(&self, other: &Ring) -> bool {
+    pub fn contains(&self, other: &Ring) -> Result<bool> {
         let start = other.border.vertices[0];
-        (self.contains_point(start) || self.border.has_vertex(start))
-            && !self.borders_clash(other, |ours, theirs| !wedge_contains(ours, theirs))
+        Ok((self.contains_point(start) || self.border.has_vertex(start))
+            && !self.borders_clash(other, |ours, theirs| !wedge_contains(ours, theirs))?
             // Two rings that together cover the sphere each hold the other's border.
-            && !other.encloses_start_of(self)
+            && !other.encloses_start_of(self))
     }
 
-    pub fn intersects(&self, other: &Ring) -> bool {
-        self.encloses_start_of(other)
+    pub fn intersects(&self, other: &Ring) -> Result<bool> {
+        Ok(self.encloses_start_of(other)
             || other.encloses_start_of(self)
-            || self.borders_clash(other, wedges_overlap)
+            || self.borders_clash(other, wedges_overlap)?)
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::f64::consts::PI;
 
+use pulkdb_value::Result;
+
 use super::cell::{Cell, LEAF_DIAMETER};
 use super::chain::{Ball, Chain};
-use super::covering::{Covering, Overlap, Surface, cover};
+use super::covering::{Covering, Hurry, Overlap, Surface, cover};
 use super::plane::{FlatShape, Point};
 use super::polygon::Polygon;
 use super::vector::Vector;
@@ -24,18 +26,16 @@ pub(super) enum Shape {
 }
 
 impl Shape {
-    pub fn intersects(&self, other: &Shape) -> bool {
+    pub fn intersects(&self, other: &Shape) -> Result<bool> {
         match (self, other) {
             (Self::Point(a), Self::Point(b)) => {
-                (*a - *b).length() <= LEAF_DIAMETER && Cell::leaf_at(*a).id == Cell::leaf_at(*b).id
+                Ok((*a - *b).length() <= LEAF_DIAMETER && Cell::leaf_at(*a).id == Cell::leaf_at(*b).id)
             }
-            (Self::Line(line), &Self::Point(point)) => {
-                line.is_within(LEAF_DIAMETER, point) && {
-                    let cell = Cell::leaf_at(point);
-                    line.vertices.iter().any(|&vertex| cell.contains(vertex))
-                        || line.touches(&Chain::new(cell.outline()))
-                }
-            }
+            (Self::Line(line), &Self::Point(point)) => Ok(line.is_within(LEAF_DIAMETER, point) && {
+                let cell = Cell::leaf_at(point);
+                line.vertices.iter().any(|&vertex| cell.contains(vertex))
+                    || line.touches(&Chain::new(cell.outline()))?
+            }),
             (Self::Line(a), Self::Line(b)) => a.touches(b),
             (Self::Polygon(polygon), Self::Point(point)) => polygon.covers_point(*point),
             (Self::Polygon(polygon), Self::Line(line)) => polygon.intersects_line(line),
@@ -44,8 +44,8 @@ impl Shape {
         }
     }
 
-    pub fn contains(&self, other: &Shape) -> bool {
-        let Self::Polygon(polygon) = self else { return false };
+    pub fn contains(&self, other: &Shape) -> Result<bool> {
+        let Self::Polygon(polygon) = self else { return Ok(false) };
         match other {
             Self::Point(point) => polygon.covers_point(*point),
             Self::Line(line) => polygon.contains_line(line),
@@ -86,10 +86,10 @@ impl Shape {
 }
 
 /// Covers the shapes and the leaf cells that they touch.
-pub(super) fn cover_shapes(shapes: &[Shape], enough: usize) -> Covering {
+pub(super) fn cover_shapes(shapes: &[Shape], enough: usize, hurry: Hurry) -> Covering {
     let Some(ball) = shapes.iter().map(Shape::ball).reduce(Ball::union) else { return Covering::new() };
     let radius = if ball.radius < 0.5 { (ball.radius / ball.center.length()).asin() } else { PI };
-    cover(Cell::around_point(ball.center.normalized(), radius + LEAF_DIAMETER), enough, |cell| {
+    cover(Cell::around_point(ball.center.normalized(), radius + LEAF_DIAMETER), enough, hurry, |cell| {
         let (center, radius) = (cell.center(), cell.radius() + LEAF_DIAMETER);
         shapes.iter().map(|shape| shape.overlap(center, radius)).max().unwrap_or(Overlap::Outside)
     })
@@ -126,9 +126,9 @@ impl Cap {
 
     pub fn cover(&self, surface: Surface, enough: usize) -> Covering {
         if let Surface::Plane(grid) = surface {
-            return grid.cover(&self.boxes(), enough);
+            return grid.cover(&self.boxes(), enough, Hurry::Never);
         }
-        cover(Cell::around_point(self.center, self.radius + LEAF_DIAMETER), enough, |cell| {
+        cover(Cell::around_point(self.center, self.radius + LEAF_DIAMETER), enough, Hurry::Never, |cell| {
             // A chord never changes by more than its angle does.
             let beyond = (cell.center() - self.center).length() - self.chord;
             match cell.radius() + LEAF_DIAMETER {
