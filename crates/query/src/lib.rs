@@ -16,7 +16,7 @@ mod update;
 mod validator;
 
 pub use filter::{
-    BitTest, Bits, Comparison, Features, Filter, Node, Predicate, TextSearch, TypeSet, ValueSet,
+    BitTest, Bits, Branch, Comparison, Features, Filter, Node, Predicate, TextSearch, TypeSet, ValueSet,
 };
 pub use projection::Projection;
 pub use schema::Schema;

@@ -6,9 +6,10 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use pulkdb_query::Node;
+use pulkdb_query::{Branch, Node};
 use pulkdb_storage::Direction;
 use pulkdb_value::{Code, Context, Result, bail, ensure};
+use smallvec::SmallVec;
 
 use super::{AccessPath, IndexPlan, Query};
 use crate::index::Kind;
@@ -61,6 +62,7 @@ impl Chooser<'_> {
                     .enumerate()
                     .filter(|(other, node)| *other != at && !matches!(node, Node::Or(_)));
                 paths.extend(self.union(
+                    at,
                     branches,
                     &others.map(|(_, node)| *node).collect::<Vec<_>>(),
                     depth,
@@ -103,19 +105,25 @@ impl Chooser<'_> {
         parts.map_or(AccessPath::Index(plan), |scans| AccessPath::Union { scans, merged: true })
     }
 
-    /// A scan for each branch of an `$or`, if each has an index.
-    fn union(&self, branches: &[Node], outer: &[&Node], depth: usize) -> Result<Option<AccessPath>> {
+    /// A scan for each branch of an `$or`, if each has an index. It is the conjunct at place `at`.
+    fn union(
+        &self,
+        at: usize,
+        branches: &[Node],
+        outer: &[&Node],
+        depth: usize,
+    ) -> Result<Option<AccessPath>> {
         let mut scans = Vec::new();
-        for branch in branches {
+        for (place, branch) in branches.iter().enumerate() {
             Context::check_current()?;
             let conjuncts: Vec<_> = branch.conjuncts().iter().chain(outer.iter().copied()).collect();
-            match self.rank(&conjuncts, depth + 1)?.into_iter().next() {
-                Some(path) => scans.extend_from_slice(path.scans()),
-                None => return Ok(None),
+            let Some(best) = self.rank(&conjuncts, depth + 1)?.into_iter().next() else { return Ok(None) };
+            for scan in best.scans() {
+                // Each scan answers for its own branch only, whose bounds leave out any other `$or`.
+                let route = [&[Branch { conjunct: at, branch: place }], &scan.route[..]].concat();
+                scans.push(IndexPlan { route, exact: false, ..scan.clone() });
             }
         }
-        // Each scan answers for its own branch only.
-        scans.iter_mut().for_each(|scan| scan.exact = false);
         Ok(Some(AccessPath::Union { merged: scans.iter().all(|scan| scan.sorted), scans }))
     }
 
@@ -123,7 +131,14 @@ impl Chooser<'_> {
     fn merit(&self, path: &AccessPath) -> impl Ord + use<> {
         let least =
             |measure: &dyn Fn(&IndexPlan) -> usize| path.scans().iter().map(measure).min().unwrap_or(0);
-        let covers = least(&|scan| scan.covers(&self.query.filter.root, self.query.fields.as_deref()).into());
+        // It takes a walk over the filter, and the scans of one index agree.
+        let mut asked = SmallVec::<_, 2>::new();
+        let covers = path.scans().iter().all(|scan| {
+            asked.contains(&scan.index.space) || {
+                asked.push(scan.index.space);
+                scan.covers(&self.query.filter.root, self.query.fields.as_deref())
+            }
+        });
         let bounded = least(&|scan| scan.bounds.iter().flatten().count());
         let narrow = least(&|scan| usize::MAX - scan.index.fields.len());
         (

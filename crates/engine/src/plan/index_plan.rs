@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pulkdb_query::{Node, Predicate};
+use pulkdb_query::{Branch, Node, Predicate};
 use pulkdb_search::geo::GeoQuery;
 use pulkdb_storage::Direction;
 use pulkdb_value::Path;
@@ -32,6 +32,8 @@ pub struct IndexPlan {
     pub span: Option<KeySpan>,
     /// What the point in a geospatial entry must match.
     pub regions: Vec<Arc<GeoQuery>>,
+    /// The branch of an `$or` that the scan answers for, from the filter's root down. Empty for the whole filter.
+    pub route: Vec<Branch>,
     pub direction: Direction,
     /// The entries come in the order that the query asks for.
     pub sorted: bool,
@@ -94,6 +96,7 @@ impl IndexPlan {
             bounds,
             span: None,
             regions,
+            route: Vec::new(),
             direction: Direction::Forward,
             sorted: false,
             exact: settled.iter().all(|&settled| settled),
@@ -257,6 +260,11 @@ impl IndexPlan {
                 .any(|field| field.path == *path && field.arrays.is_empty() && is_clear(field))
     }
 
+    /// `None` stands for whole documents.
+    pub fn provides_all(&self, fields: Option<&[Path]>) -> bool {
+        fields.is_some_and(|fields| fields.iter().all(|path| self.provides(path)))
+    }
+
     /// Whether an entry alone can be tested against a condition.
     pub fn decides(&self, node: &Node) -> bool {
         match node {
@@ -271,8 +279,7 @@ impl IndexPlan {
 
     /// Whether the query needs nothing but the entries.
     pub fn covers(&self, filter: &Node, fields: Option<&[Path]>) -> bool {
-        fields.is_some_and(|fields| fields.iter().all(|path| self.provides(path)))
-            && (self.exact || self.decides(filter))
+        self.provides_all(fields) && (self.exact || self.decides(filter))
     }
 }
 

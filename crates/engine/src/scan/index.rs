@@ -1,15 +1,14 @@
 //! Reading a collection through an ordered index: a batch of entries, then their documents together.
 
-use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use foldhash::HashSet;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
-use pulkdb_query::Filter;
+use pulkdb_query::{Branch, Filter};
 use pulkdb_search::geo::GeoQuery;
-use pulkdb_storage::Direction;
+use pulkdb_storage::{Direction, Space};
 use pulkdb_value::{Document, Meta, Path, Result, Row, all, key};
 use smallvec::SmallVec;
 
@@ -32,6 +31,7 @@ pub(super) struct IndexScan {
     regions: Vec<Arc<GeoQuery>>,
     /// What the bounds leave unchecked.
     filter: Option<Arc<Filter>>,
+    route: Vec<Branch>,
     filters_entries: bool,
     fetches: bool,
     /// The fields to rebuild from an entry, for the filter or in place of the document.
@@ -41,6 +41,25 @@ pub(super) struct IndexScan {
     skips_repeats: bool,
     with_keys: bool,
     batch: usize,
+}
+
+/// What the scans of an `$or` work out once, since the filter grows with their number.
+#[derive(Default)]
+struct Shared {
+    filter: Option<Arc<Filter>>,
+    /// Whether the entries of an index decide the filter.
+    decided: SmallVec<(Space, bool), 2>,
+}
+
+impl Shared {
+    fn decides(&mut self, plan: &IndexPlan, query: &Query) -> bool {
+        if let Some((_, decides)) = self.decided.iter().find(|(space, _)| *space == plan.index.space) {
+            return *decides;
+        }
+        let decides = plan.decides(&query.filter.root);
+        self.decided.push((plan.index.space, decides));
+        decides
+    }
 }
 
 /// An entry within bounds.
@@ -57,22 +76,21 @@ struct Hit {
 
 impl IndexScan {
     pub fn new(target: Target, plan: IndexPlan, query: &Query, fields: Option<&[Path]>) -> Self {
-        Self::sharing(&OnceCell::new(), target, plan, query, fields)
+        Self::sharing(&mut Shared::default(), target, plan, query, fields)
     }
 
-    /// The scans of an `$or` share one copy of the filter, which grows with their number.
     pub fn several(
         target: &Target,
         plans: impl Iterator<Item = IndexPlan>,
         query: &Query,
         fields: Option<&[Path]>,
     ) -> impl Iterator<Item = Self> {
-        let filter = OnceCell::new();
-        plans.map(move |plan| Self::sharing(&filter, target.clone(), plan, query, fields))
+        let mut shared = Shared::default();
+        plans.map(move |plan| Self::sharing(&mut shared, target.clone(), plan, query, fields))
     }
 
     fn sharing(
-        filter: &OnceCell<Arc<Filter>>,
+        shared: &mut Shared,
         target: Target,
         plan: IndexPlan,
         query: &Query,
@@ -82,8 +100,8 @@ impl IndexScan {
         if plan.direction == Direction::Backward {
             spans.reverse();
         }
-        let filters_entries = !plan.exact && plan.decides(&query.filter.root);
-        let fetches = query.with_keys || !plan.covers(&query.filter.root, fields);
+        let filters_entries = !plan.exact && shared.decides(&plan, query);
+        let fetches = query.with_keys || !(plan.provides_all(fields) && (plan.exact || filters_entries));
         let needs_values = filters_entries || !fetches && fields.is_some_and(|fields| !fields.is_empty());
         let rebuilt =
             needs_values.then(|| plan.index.fields.iter().map(|field| plan.provides(&field.path)).collect());
@@ -94,7 +112,9 @@ impl IndexScan {
             spans: spans.into(),
             checks,
             regions: plan.regions,
-            filter: (!plan.exact).then(|| filter.get_or_init(|| Arc::new(query.filter.clone())).clone()),
+            filter: (!plan.exact)
+                .then(|| shared.filter.get_or_insert_with(|| Arc::new(query.filter.clone())).clone()),
+            route: plan.route,
             filters_entries,
             fetches,
             rebuilt,
@@ -132,7 +152,8 @@ impl IndexScan {
                 };
                 let matched = match (&self.filter, &partial) {
                     (Some(filter), Some(partial))
-                        if self.filters_entries && !filter.matches(partial, run.cx)? =>
+                        if self.filters_entries
+                            && !filter.matches_through(&self.route, partial, run.cx)? =>
                     {
                         return Ok(true);
                     }
@@ -204,7 +225,7 @@ impl IndexScan {
             };
             documents_examined += u64::from(fetched);
             if let Some(filter) = self.filter.as_ref().filter(|_| !hit.matched)
-                && !filter.matches(&document, run.cx)?
+                && !filter.matches_through(&self.route, &document, run.cx)?
             {
                 continue;
             }

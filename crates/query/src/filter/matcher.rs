@@ -8,7 +8,7 @@ use pulkdb_value::{
     equal, number::LONG_LIMIT,
 };
 
-use super::{Comparison, Node, Predicate};
+use super::{Branch, Comparison, Node, Predicate};
 
 /// What `$expr` and `$where` see.
 #[derive(Clone, Copy)]
@@ -43,6 +43,16 @@ impl<'a> Matcher<'a> {
             Node::Field(path, predicate) => self.in_document(path, 0, predicate, document),
             other => self.matches_compound(other, document),
         }
+    }
+
+    #[inline]
+    pub fn matches_through(&self, node: &Node, route: &[Branch], document: DocumentRef) -> Result<bool> {
+        let [step, rest @ ..] = route else { return self.matches(node, document) };
+        let fails = |(at, conjunct): (usize, &Node)| match at == step.conjunct {
+            true => Ok(!self.matches_through(&conjunct.children()[step.branch], rest, document)?),
+            false => Ok(!self.matches(conjunct, document)?),
+        };
+        Ok(!self.any(node.conjuncts().iter().enumerate(), fails)?)
     }
 
     fn matches_compound(&self, node: &Node, document: DocumentRef) -> Result<bool> {

@@ -26,7 +26,7 @@ pub(crate) use self::parse::{DBREF_FIELDS, Parser, is_operator_document, parse_p
 pub use self::search::TextSearch;
 pub use self::sets::{TypeSet, ValueSet};
 pub(crate) use self::traverse::Arrays;
-pub use self::tree::{Comparison, Node, Predicate};
+pub use self::tree::{Branch, Comparison, Node, Predicate};
 
 /// The operators that only some filters may use.
 #[derive(Clone, Copy)]
@@ -95,6 +95,12 @@ impl Filter {
     #[inline]
     pub fn matches(&self, document: &Document, cx: &Context) -> Result<bool> {
         self.matcher(Subject::Document(document), cx).matches(&self.root, document.as_ref())
+    }
+
+    /// Whether the document matches through one branch of an `$or`, without trying the others.
+    #[inline]
+    pub fn matches_through(&self, route: &[Branch], document: &Document, cx: &Context) -> Result<bool> {
+        self.matcher(Subject::Document(document), cx).matches_through(&self.root, route, document.as_ref())
     }
 
     /// Also lets `$expr` read the row's metadata.

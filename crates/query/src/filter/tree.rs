@@ -28,6 +28,13 @@ pub enum Node {
     Text(TextSearch),
 }
 
+/// A step down a tree: the place of an `$or` among a node's conjuncts, and of one of its branches.
+#[derive(Clone, Copy)]
+pub struct Branch {
+    pub conjunct: usize,
+    pub branch: usize,
+}
+
 /// A condition on one value.
 #[derive(Clone)]
 pub enum Predicate {
