@@ -138,7 +138,7 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn get(&self, index: usize) -> Result<Value> {
         self.check()?;
-        self.call.operands.get(index).map_or(Ok(Value::Missing), |operand| self.scope.evaluate(operand))
+        self.call.operands.get(index).map_or(Ok(Value::Missing), |operand| self.scope.operand(operand))
     }
 
     /// Like [`Args::get`], but a constant, field or variable is only borrowed. The operand must exist.
@@ -155,7 +155,7 @@ impl<'a> Args<'a> {
 
     /// Every operand in turn.
     pub fn values(&self) -> impl Iterator<Item = Result<Value>> {
-        self.call.operands.iter().map(|operand| self.check().and_then(|()| self.scope.evaluate(operand)))
+        self.call.operands.iter().map(|operand| self.check().and_then(|()| self.scope.operand(operand)))
     }
 
     /// The variables that the operator declared.

@@ -8,6 +8,7 @@ use pulkdb_value::{
     Array, Code, Collation, Context, Document, Error, Result, Row, Value, bail, ensure, time,
 };
 
+use crate::limits::LARGE_CONSTANT;
 use crate::{Dependencies, Expression};
 
 /// The facts of one command and the variables in scope. Cloning is cheap.
@@ -119,7 +120,9 @@ impl Environment {
                 "Command let Expression tried to access a field, but this is not allowed becauseCommand let \
                  Expressions run before the query examines any documents."
             );
-            self = self.define(name, expression.evaluate(&Row::default(), cx)?);
+            let mut value = expression.evaluate(&Row::default(), cx)?;
+            value.charge(LARGE_CONSTANT)?;
+            self = self.define(name, value);
         }
         Ok(self)
     }

@@ -1,7 +1,8 @@
 //! Walking the tree on one row.
 
 use pulkdb_value::{
-    ArrayBuilder, ArrayRef, Context, Document, DocumentBuilder, Path, Result, Row, Value, ValueRef, bail,
+    ArrayBuilder, ArrayRef, Charge, Context, Document, DocumentBuilder, Path, Result, Row, Value, ValueRef,
+    bail,
 };
 
 use crate::expression::{Node, Reference, Target};
@@ -42,6 +43,14 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Evaluates an operand, which may be kept while any number of others are evaluated.
+    #[inline]
+    pub fn operand(&self, expression: &Expression) -> Result<Value> {
+        let mut value = self.evaluate(expression)?;
+        value.charge(Charge::LARGE)?;
+        Ok(value)
+    }
+
     /// Borrows the value where it already exists, and otherwise computes it into `slot`.
     #[inline(always)]
     pub fn borrow<'s>(&self, expression: &'s Expression, slot: &'s mut Value) -> Result<ValueRef<'s>>
@@ -65,14 +74,15 @@ impl<'a> Scope<'a> {
             Node::Constant(value) => value.as_ref(),
             // Had it been there, `borrow` would have found it.
             Node::Field(path) if path.depth() == 1 => ValueRef::Missing,
-            Node::Field(path) => follow(ValueRef::Document(self.row.document.as_ref()), path, slot),
+            Node::Field(path) => follow(ValueRef::Document(self.row.document.as_ref()), path, slot)?,
             Node::Root => ValueRef::Document(self.row.document.as_ref()),
             Node::Variable(reference) => {
                 let value = self.variable(reference)?.as_ref();
-                reference.path.as_ref().map_or(value, |path| follow(value, path, slot))
+                reference.path.as_ref().map_or(Ok(value), |path| follow(value, path, slot))?
             }
             _ => {
                 *slot = self.evaluate(expression)?;
+                slot.charge(Charge::LARGE)?;
                 Value::as_ref(slot)
             }
         })
@@ -138,10 +148,11 @@ fn follow_document(document: &Document, path: &Path) -> Value {
 }
 
 #[inline]
-fn follow<'a>(start: ValueRef<'a>, path: &Path, slot: &'a mut Value) -> ValueRef<'a> {
-    descend(start, path, 0).unwrap_or_else(|(array, from)| {
+fn follow<'a>(start: ValueRef<'a>, path: &Path, slot: &'a mut Value) -> Result<ValueRef<'a>> {
+    descend(start, path, 0).or_else(|(array, from)| {
         *slot = gathered(array, path, from);
-        Value::as_ref(slot)
+        slot.charge(Charge::LARGE)?;
+        Ok(Value::as_ref(slot))
     })
 }
 

@@ -8,6 +8,7 @@ use pulkdb_value::{Context, Result, Row, Value};
 use crate::call::Call;
 use crate::evaluate::{Scope, follow_value};
 use crate::expression::{Node, Target};
+use crate::limits::LARGE_CONSTANT;
 use crate::operator::Constants;
 use crate::{Expression, Variable};
 
@@ -58,9 +59,8 @@ impl Folder<'_> {
                     }
                     Target::Unavailable => None,
                 };
-                let constant =
-                    value.map(|value| Expression::constant(follow_value(value, reference.path.as_ref())));
-                return Ok(constant.unwrap_or_else(|| expression.clone()));
+                let value = value.map(|value| follow_value(value, reference.path.as_ref()));
+                return value.map_or_else(|| Ok(expression.clone()), constant);
             }
             _ => return Ok(expression.clone()),
         };
@@ -126,6 +126,10 @@ fn evaluate_if_constant(expression: Expression) -> Result<Expression> {
 }
 
 fn evaluate(expression: Expression) -> Result<Expression> {
-    Context::with_current(|cx| Scope::new(&Row::default(), cx).evaluate(&expression))
-        .map(Expression::constant)
+    Context::with_current(|cx| Scope::new(&Row::default(), cx).evaluate(&expression)).and_then(constant)
+}
+
+fn constant(mut value: Value) -> Result<Expression> {
+    value.charge(LARGE_CONSTANT)?;
+    Ok(Expression::constant(value))
 }

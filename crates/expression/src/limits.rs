@@ -5,6 +5,9 @@ use pulkdb_value::{ArrayBuilder, Code, Error, MAX_DEPTH, Result, ValueRef, check
 /// The most that one value or one accumulator may hold.
 pub(crate) const MAX_BYTES: usize = 100 * 1024 * 1024;
 
+/// A command can have so many constants that all but the smallest are charged.
+pub(crate) const LARGE_CONSTANT: usize = 256;
+
 /// A value may pass the depth of a reply for a while, as in mongod, but not so far that code which
 /// recurses over it runs out of stack.
 const MAX_COMPUTED_DEPTH: usize = 2 * MAX_DEPTH + 16;

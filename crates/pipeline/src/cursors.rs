@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pulkdb_query::Projection;
-use pulkdb_value::{Result, Row};
+use pulkdb_value::{Charge, Result, Row};
 
 use crate::{Cursor, Flow, Progress, Run, Sink};
 
@@ -184,12 +184,14 @@ pub(crate) trait Expansion: Send + Sized + 'static {
 }
 
 pub(crate) fn expand(input: Box<dyn Cursor>, expansion: impl Expansion) -> Box<dyn Cursor> {
-    Box::new(Expand { input: Some(input), expansion })
+    Box::new(Expand { input: Some(input), expansion, charge: Charge::default() })
 }
 
 struct Expand<E> {
     input: Option<Box<dyn Cursor>>,
     expansion: E,
+    /// For the row that the expansion is working on.
+    charge: Charge,
 }
 
 impl<E: Expansion> Cursor for Expand<E> {
@@ -197,6 +199,7 @@ impl<E: Expansion> Cursor for Expand<E> {
         let mut flow = self.expansion.drain(run, sink)?;
         if let (Flow::Continue, Some(input)) = (flow, &mut self.input) {
             let progress = input.pull(run, &mut |row| {
+                self.charge.set(row.document.size())?;
                 self.expansion.accept(row, run)?;
                 flow = self.expansion.drain(run, sink)?;
                 Ok(flow)

@@ -12,7 +12,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use indexmap::IndexMap;
 use pulkdb_expression::{Accumulator, AccumulatorSpec, Dependencies, Environment, check_nesting};
-use pulkdb_value::{Code, Context, Document, DocumentBuilder, Result, Row, Value, bail, ensure};
+use pulkdb_value::{Charge, Code, Context, Document, DocumentBuilder, Result, Row, Value, bail, ensure};
 
 use crate::parallel::in_parts;
 use crate::sorter::{Batch, Merge, Runs};
@@ -22,8 +22,6 @@ use crate::{Cursor, Run, cursors};
 /// Merging their states rounds differently, or runs the user's code.
 const SEQUENTIAL: &[&str] =
     &["$stdDevPop", "$stdDevSamp", "$accumulator", "$_internalJsReduce", "$median", "$percentile"];
-/// The states are measured after this many rows, or as many as there are groups.
-const ROWS_PER_MEASURE: usize = 256;
 const GROUP_OVERHEAD: usize = 64;
 
 type States = [Box<dyn Accumulator>];
@@ -76,10 +74,24 @@ impl Outputs {
 
     /// Adds what [`Outputs::inputs`] returned.
     pub fn add_inputs(&self, inputs: &Document, states: &mut States, cx: &Context) -> Result<()> {
-        self.0
-            .keys()
-            .zip(states)
-            .try_for_each(|(name, state)| cx.check().and_then(|()| state.add(inputs.get_ref(name), cx)))
+        self.feed(states, cx, |name, state| state.add(inputs.get_ref(name), cx))
+    }
+
+    /// Has `give` add to each of a group's states.
+    fn feed(
+        &self,
+        states: &mut States,
+        cx: &Context,
+        give: impl Fn(&str, &mut dyn Accumulator) -> Result<()>,
+    ) -> Result<()> {
+        let mut bytes = 0;
+        for (name, state) in self.0.keys().zip(states) {
+            cx.check()?;
+            give(name, &mut **state)?;
+            bytes += state.size();
+            check_group_size(bytes)?;
+        }
+        Ok(())
     }
 
     pub fn start(&self, id: &Value, cx: &Context) -> Result<Vec<Box<dyn Accumulator>>> {
@@ -103,6 +115,12 @@ fn push(out: &mut DocumentBuilder, name: &str, value: Value) -> Result<()> {
     Ok(())
 }
 
+/// One group cannot be spilled in parts, and its states are copied when it is spilled or finished.
+#[inline]
+fn check_group_size(bytes: usize) -> Result<()> {
+    Charge::check(2 * bytes)
+}
+
 struct Table {
     stage: Arc<Group>,
     hasher: RandomState,
@@ -113,6 +131,8 @@ struct Table {
     ids: Vec<Value>,
     /// The states of each group in turn.
     states: Vec<Box<dyn Accumulator>>,
+    /// Their size, while the table is being filled.
+    state_bytes: usize,
 }
 
 /// A short key itself, or else a long key's hash. Most lookups then touch nothing but the table.
@@ -146,6 +166,7 @@ impl Table {
             key_bounds: vec![0],
             ids: Vec::new(),
             states: Vec::new(),
+            state_bytes: 0,
         }
     }
 
@@ -188,17 +209,22 @@ impl Table {
             false => stage.with_key(row, cx, key, |key, id| {
                 self.find(key).or_else(|tag| {
                     let id = id();
+                    let before = self.state_bytes;
                     for spec in stage.outputs.specs() {
-                        self.states.push(spec.start(&id, cx)?);
+                        self.state_bytes += self.states.push_mut(spec.start(&id, cx)?).size();
+                        check_group_size(self.state_bytes - before)?;
                     }
                     Ok(self.insert(tag, key, id))
                 })
             })?,
         };
-        self.states(place)
-            .iter_mut()
-            .zip(stage.outputs.specs())
-            .try_for_each(|(state, spec)| state.add_row(spec, row, cx))
+        let mut growth = 0;
+        for (state, spec) in self.states(place).iter_mut().zip(stage.outputs.specs()) {
+            growth += state.grow(spec, row, cx)?;
+            check_group_size(growth.max(0).cast_unsigned())?;
+        }
+        self.state_bytes = self.state_bytes.saturating_add_signed(growth);
+        Ok(())
     }
 
     /// Takes in the groups of rows that came later.
@@ -224,8 +250,7 @@ impl Table {
     }
 
     fn size(&self) -> usize {
-        let states: usize = self.states.iter().map(|state| state.size()).sum();
-        states + 2 * self.keys.len() + GROUP_OVERHEAD * self.ids.len()
+        self.state_bytes + 2 * self.keys.len() + GROUP_OVERHEAD * self.ids.len()
     }
 
     /// Each group as a row of its `_id` and its partial states.
@@ -255,25 +280,16 @@ impl Table {
 fn fill(stage: &Arc<Group>, input: &mut dyn Cursor, parts: usize, run: Run) -> Result<(Runs, Table)> {
     let limit = stage.memory.room(run) / parts;
     let (mut runs, mut table, mut key) = (Runs::default(), Table::new(stage), Vec::new());
-    // The rows and bytes that may still come in before the table is measured again.
-    let (mut rows, mut bytes) = (ROWS_PER_MEASURE, limit);
     cursors::for_each(input, run, |row| {
         table.add(stage, &row, &mut key, run.cx)?;
-        (rows, bytes) = (rows - 1, bytes.saturating_sub(row.document.size() + key.len() + GROUP_OVERHEAD));
-        if rows > 0 && bytes > 0 {
-            return Ok(());
-        }
-        let mut size = table.size();
-        if size > limit {
+        if table.size() > limit {
             ensure!(
                 stage.memory.allow_disk_use,
                 Code::QueryExceededMemoryLimitNoDiskUseAllowed,
                 "Exceeded memory limit for $group, but didn't allow external sort. Pass allowDiskUse:true to opt in."
             );
             runs.spill(std::mem::replace(&mut table, Table::new(stage)).into_batch(run.cx)?, run)?;
-            size = 0;
         }
-        (rows, bytes) = (table.ids.len() + ROWS_PER_MEASURE, (limit - size).max(limit / 8));
         Ok(())
     })?;
     Ok((runs, table))
@@ -315,10 +331,7 @@ fn next_spilled(outputs: &Outputs, merge: &mut Merge, cx: &Context) -> Result<Op
                 none.insert((id, states))
             }
         };
-        for (name, state) in outputs.0.keys().zip(states) {
-            cx.check()?;
-            state.merge(saved.document.get_ref(name), cx)?;
-        }
+        outputs.feed(states, cx, |name, state| state.merge(saved.document.get_ref(name), cx))?;
     }
     group.map(|(id, states)| outputs.finish(&id, &states, cx)).transpose()
 }

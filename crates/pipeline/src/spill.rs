@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::{Buf, BufMut, Bytes};
-use pulkdb_value::{Code, Document, Error, Meta, Result, Row, error};
+use pulkdb_value::{Charge, Code, Document, Error, Meta, Result, Row, error};
 
 use crate::{Cursor, Run, cursors};
 
@@ -107,18 +107,19 @@ pub(crate) fn take_entry(bytes: &mut Bytes) -> (Bytes, Row) {
     (key, row)
 }
 
-/// Rows that are read more than once. Those past the memory limit are kept in a file.
+/// Rows that are read more than once. They go to a file past the memory limit, or once the command holds much.
 pub(crate) struct RowStore {
     rows: Vec<Row>,
     memory: Memory,
     held: usize,
+    charge: Charge,
     /// The later rows, and where each of them starts.
     overflow: Option<(SpillFile, Vec<u64>)>,
 }
 
 impl RowStore {
     pub fn new(memory: Memory) -> Self {
-        Self { rows: Vec::new(), memory, held: 0, overflow: None }
+        Self { rows: Vec::new(), memory, held: 0, charge: Charge::default(), overflow: None }
     }
 
     pub fn len(&self) -> usize {
@@ -129,8 +130,11 @@ impl RowStore {
         self.held += footprint(&row);
         let (file, starts) = match &mut self.overflow {
             Some(overflow) => overflow,
-            none if self.held > self.memory.room(run) => none.insert((SpillFile::create(run)?, Vec::new())),
+            none if self.held > self.memory.room(run) || self.charge.is_under_pressure() => {
+                none.insert((SpillFile::create(run)?, Vec::new()))
+            }
             None => {
+                self.charge.set(self.held)?;
                 self.rows.push(row.kept());
                 return Ok(());
             }

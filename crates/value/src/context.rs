@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::{Code, Result, bail, ensure};
@@ -76,6 +76,8 @@ pub struct Context {
     kill: Option<Arc<KillSwitch>>,
     leave_event_loop: fn(),
     left: AtomicBool,
+    /// The sum of its [charges](crate::Charge).
+    pub(crate) account: Arc<AtomicUsize>,
 }
 
 impl Default for Context {
@@ -94,6 +96,7 @@ impl Context {
             kill,
             leave_event_loop,
             left: AtomicBool::new(false),
+            account: Arc::default(),
         }
     }
 
@@ -118,7 +121,12 @@ impl Context {
     /// Makes this the context of the thread for as long as the guard lives. A later change of its deadline is
     /// not seen.
     pub fn enter(&self) -> Entered {
-        let copy = Self { kill: self.kill.clone(), left: self.left.load(Relaxed).into(), ..*self };
+        let copy = Self {
+            kill: self.kill.clone(),
+            left: self.left.load(Relaxed).into(),
+            account: self.account.clone(),
+            ..*self
+        };
         Entered(CURRENT.replace(Some(copy)), PhantomData)
     }
 

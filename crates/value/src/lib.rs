@@ -10,6 +10,7 @@
 
 pub mod arguments;
 mod builder;
+mod charge;
 mod code;
 mod collation;
 mod compare;
@@ -34,6 +35,7 @@ mod validate;
 mod value;
 
 pub use builder::{ArrayBuilder, DocumentBuilder, ToValueRef};
+pub use charge::Charge;
 pub use code::Code;
 pub use collation::Collation;
 pub use compare::{compare, compare_documents, equal};

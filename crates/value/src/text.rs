@@ -11,10 +11,10 @@ const INLINE: usize = 38;
 /// mongod stores strings that are not UTF-8. They keep their bytes here ([`Str::as_bytes`]) and
 /// read as text with replacement characters.
 #[derive(Clone)]
-pub struct Str(Repr);
+pub struct Str(pub(crate) Repr);
 
 #[derive(Clone)]
-enum Repr {
+pub(crate) enum Repr {
     Inline(u8, [u8; INLINE]),
     Shared(Bytes),
     Invalid(Arc<(Vec<u8>, String)>),

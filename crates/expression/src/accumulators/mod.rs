@@ -37,6 +37,14 @@ pub trait Accumulator: Send {
         self.add(spec.operands.input.evaluate_ref(row, cx, &mut Value::Missing)?, cx)
     }
 
+    /// [`Accumulator::add_row`], which also says by how much [`Accumulator::size`] changed. A state of a fixed
+    /// size pays nothing for that.
+    fn grow(&mut self, spec: &AccumulatorSpec, row: &Row, cx: &Context) -> Result<isize> {
+        let before = self.size();
+        self.add_row(spec, row, cx)?;
+        Ok(self.size().wrapping_sub(before).cast_signed())
+    }
+
     /// The state as a value, to be spilled or handed to another thread. It may be missing.
     fn partial(&self, cx: &Context) -> Result<Value> {
         self.finish(cx)

@@ -1,7 +1,7 @@
 //! Operators that bind variables: `$let`, and the loops `$map`, `$filter` and `$reduce`.
 
 use pulkdb_value::display::Computed;
-use pulkdb_value::{ArrayBuilder, Result, Value, bail, ensure};
+use pulkdb_value::{ArrayBuilder, Charge, Result, Value, bail, ensure};
 use smallvec::SmallVec;
 
 use crate::call::{Args, Call, or_null};
@@ -48,8 +48,15 @@ fn parse_let(parser: &Parser, name: &str, argument: &Value) -> Result<Operands> 
 
 fn let_in(args: &Args) -> Result<Value> {
     let mut bound = SmallVec::<(Variable, Value), 4>::new();
+    let (mut charge, mut bytes) = (Charge::default(), 0);
     for (variable, value) in args.variables().iter().zip(args.values()) {
-        bound.push((*variable, value?));
+        let value = value?;
+        // Large values carry their own charges, but enough small ones are as much.
+        if bound.spilled() && value.size() < Charge::LARGE {
+            bytes += value.size();
+            charge.set(bytes)?;
+        }
+        bound.push((*variable, value));
     }
     args.get_with(bound.len(), &bound)
 }
@@ -222,6 +229,7 @@ fn reduce(args: &Args) -> Result<Value> {
     bound[2].1 = args.get(2)?;
     for item in input.iter().enumerate() {
         bound[2].1 = turn(args, &mut bound, item).map_err(limits::blame_reduce)?;
+        bound[2].1.charge(Charge::LARGE)?;
     }
     Ok(std::mem::take(&mut bound[2].1))
 }

@@ -106,12 +106,15 @@ impl Reshape {
     pub fn apply(&self, row: &Row, cx: &Context) -> Result<Document> {
         match self {
             Self::Project(projection) => projection.apply(row, cx),
-            Self::Replace(root, what) => expect_root(root.evaluate(row, cx)?, what, |_| {
-                // mongod shows the fields that it read.
-                let mut needs = Dependencies::default();
-                root.dependencies(&mut needs);
-                row.document.elements().filter(|field| needs.reads(&Path::new(field.name()))).collect()
-            }),
+            Self::Replace(root, what) => {
+                let document = expect_root(root.evaluate(row, cx)?, what, |_| {
+                    // mongod shows the fields that it read.
+                    let mut needs = Dependencies::default();
+                    root.dependencies(&mut needs);
+                    row.document.elements().filter(|field| needs.reads(&Path::new(field.name()))).collect()
+                })?;
+                Ok(if root.as_call().is_some() { document.uncharged() } else { document })
+            }
         }
     }
 }

@@ -16,7 +16,8 @@ use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, Expression, SortPattern, parse_field_path};
 use pulkdb_value::{
-    Code, Collation, Context, Document, Path, Result, Row, Value, ValueRef, arguments, bail, doc, ensure, key,
+    Charge, Code, Collation, Context, Document, Path, Result, Row, Value, ValueRef, arguments, bail, doc,
+    ensure, key,
 };
 
 pub use self::functions::window_function_names;
@@ -225,7 +226,8 @@ impl Expansion for Partitions {
             self.end(run)?;
         }
         for ((_, function), column) in self.stage.outputs.iter().zip(&mut self.filling.inputs) {
-            let input = function.input(&row, run.cx)?;
+            let mut input = function.input(&row, run.cx)?;
+            input.charge(Charge::LARGE)?;
             self.filling.input_bytes += input.size() + size_of::<Value>();
             ensure!(
                 self.filling.input_bytes <= MAX_INPUT_BYTES,
