@@ -158,6 +158,13 @@ impl RowStore {
         }
     }
 
+    /// All the rows, once the last has been pushed.
+    pub fn into_cursor(mut self) -> Result<Box<dyn Cursor>> {
+        self.flush()?;
+        let count = self.len();
+        Ok(Arc::new(self).cursor(0..count))
+    }
+
     /// The rows at these places.
     pub fn cursor(
         self: &Arc<Self>,

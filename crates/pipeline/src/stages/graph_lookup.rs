@@ -161,9 +161,7 @@ impl GraphLookup {
             }
             depth += 1;
         }
-        found.flush()?;
-        let count = found.len();
-        Ok(Arc::new(found).cursor(0..count))
+        found.into_cursor()
     }
 }
 

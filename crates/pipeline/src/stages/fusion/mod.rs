@@ -1,18 +1,20 @@
 //! `$rankFusion` and `$scoreFusion`: one ranking out of several.
+//!
+//! The rows of all inputs are sorted by `_id`, so that those of one document meet, and then by their fused scores.
 
 mod parse;
 
 use std::sync::Arc;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use pulkdb_expression::{Expression, SortPattern, Variable};
-use pulkdb_value::{Array, Document, Error, Meta, Result, Row, Value, array, doc, error, key};
+use pulkdb_value::{Array, Context, Document, Error, Meta, Result, Row, Value, array, doc, error, key};
 
 use super::SortStage;
 use super::score::{Normalization, expect_score, quote};
 use crate::Trait::{Collectionless, Generates, NotStrict};
 use crate::optimize::{chain, optimize};
+use crate::sorter::{self, Merge};
+use crate::spill::RowStore;
 use crate::{Cursor, Operation, ParseContext, Pipeline, Run, Sort, Stage, StageKind, cursors};
 
 pub(super) static STAGES: &[StageKind] = &[
@@ -66,6 +68,17 @@ struct Entry {
     score: f64,
 }
 
+/// Normalizes the scores of one input.
+type Scale = Box<dyn Fn(f64) -> f64 + Send>;
+
+/// Where a row notes its input and its rank there, on its way through the sort by `_id`.
+const ORIGIN: Meta = Meta::SortKey;
+
+fn raw_score(row: &Row) -> Value {
+    let scores = [Meta::Score, Meta::TextScore].map(|kind| row.meta(kind));
+    scores.into_iter().find(|score| !score.is_missing()).into()
+}
+
 impl Fusion {
     fn stages(
         name: &'static str,
@@ -95,35 +108,35 @@ impl Fusion {
         )
     }
 
-    fn read(&self, input: &Input, mut rows: Box<dyn Cursor>, run: Run) -> Result<Vec<(Document, Entry)>> {
+    /// Adds the rows of the input at place `at` to `found`.
+    fn read(
+        &self,
+        at: usize,
+        mut rows: Box<dyn Cursor>,
+        found: &mut RowStore,
+        run: Run,
+    ) -> Result<Option<Scale>> {
         // Rows that tie in the last `$sort` share a rank.
-        let sort = input.pipeline.stages().rev().find_map(Stage::get::<SortStage>).map(|stage| &stage.sort);
-        let (mut found, mut previous, mut rank) = (Vec::<(Document, Entry)>::new(), Vec::new(), 0);
-        cursors::for_each(&mut *rows, run, |row| {
+        let sort = self.inputs[at]
+            .pipeline
+            .stages()
+            .rev()
+            .find_map(Stage::get::<SortStage>)
+            .map(|stage| &stage.sort);
+        let (mut scores, mut previous, mut rank) = (Vec::new(), Vec::new(), 0);
+        cursors::for_each(&mut *rows, run, |mut row| {
             let mut key = Vec::new();
             sort.map(|sort| sort.pattern.append_key(&row, sort.collation.as_ref(), &mut key)).transpose()?;
             if key.is_empty() || key != previous {
-                (rank, previous) = (found.len() + 1, key);
+                (rank, previous) = (scores.len() + 1, key);
             }
-            let raw = [Meta::Score, Meta::TextScore]
-                .map(|kind| row.meta(kind))
-                .into_iter()
-                .find(|score| !score.is_missing());
-            found.push((
-                row.document.clone(),
-                Entry { rank, raw: raw.into(), details: row.meta(Meta::ScoreDetails), score: 0.0 },
-            ));
-            Ok(())
+            scores.push(raw_score(&row).as_f64().unwrap_or(0.0));
+            row.set_meta(ORIGIN, array![Value::count(at), Value::count(rank)].into());
+            found.push(row, run)
         })?;
-        let raw = |entry: &Entry| entry.raw.as_f64().unwrap_or(0.0);
-        let scale = self
+        Ok(self
             .normalization()
-            .map(|normalization| normalization.over(&mut found.iter().map(|(_, entry)| raw(entry))));
-        for (_, entry) in &mut found {
-            entry.score = input.weight
-                * scale.as_ref().map_or(1.0 / (entry.rank as f64 + RANK_OFFSET), |scale| scale(raw(entry)));
-        }
-        Ok(found)
+            .map(|normalization| Box::new(normalization.over(&mut scores.into_iter())) as _))
     }
 
     fn normalization(&self) -> Option<Normalization> {
@@ -133,39 +146,61 @@ impl Fusion {
         }
     }
 
-    fn fuse(&self, mut given: Option<Box<dyn Cursor>>, run: Run) -> Result<Vec<Row>> {
-        let mut documents = IndexMap::<_, _, RandomState>::default();
+    fn fuse(self: Arc<Self>, mut given: Option<Box<dyn Cursor>>, run: Run) -> Result<Box<dyn Cursor>> {
+        let (mut found, mut scales) = (RowStore::new(self.order.memory), Vec::new());
         for (at, input) in self.inputs.iter().enumerate() {
             let rows = match given.take() {
                 Some(rows) => chain(rows, &optimize(input.pipeline.stages().cloned().collect()), run)?,
                 None => input.pipeline.open(run)?,
             };
-            for (document, entry) in self.read(input, rows, run)? {
-                let id = key::to_vec(document.get_ref("_id"), self.order.collation.as_ref());
-                documents.entry(id).or_insert_with(|| (document, vec![None; self.inputs.len()])).1[at] =
-                    Some(entry);
-            }
+            scales.push(self.read(at, rows, &mut found, run)?);
         }
-        let finish = |(document, entries): (Document, Vec<Option<Entry>>)| {
-            run.cx.check()?;
-            let mut row = Row::from(document);
-            let scores = entries.iter().map(|entry| entry.as_ref().map_or(0.0, |entry| entry.score));
-            let score = match &self.method {
-                // Zero is added so that a weight of -0 gives 0.
-                Method::Ranks => scores.sum::<f64>() + 0.0,
-                Method::Average(_) => scores.sum::<f64>() / entries.len() as f64,
-                Method::Custom(_, _, expression, variables) => {
-                    let bindings: Vec<_> = variables.iter().copied().zip(scores.map(Value::Double)).collect();
-                    expect_score(expression.evaluate_with(&row, &bindings, run.cx)?)?
-                }
+        let mut by_id = sorter::sort(found.into_cursor()?, run, None, self.order.memory, |row, id| {
+            key::encode(row.document.get_ref("_id"), self.order.collation.as_ref(), id);
+            Ok(())
+        })?;
+        Ok(cursors::produce(move |run| self.next_document(&mut by_id, &scales, run.cx)))
+    }
+
+    /// Fuses the rows that have the next `_id`. The earliest input gives the document.
+    fn next_document(
+        &self,
+        by_id: &mut Merge,
+        scales: &[Option<Scale>],
+        cx: &Context,
+    ) -> Result<Option<Row>> {
+        let Some(id) = by_id.peek().map(<[u8]>::to_vec) else { return Ok(None) };
+        let (mut document, mut entries) = (None, vec![None; self.inputs.len()]);
+        while by_id.peek() == Some(&id)
+            && let Some(row) = by_id.next()?
+        {
+            let origin = row.meta(ORIGIN).into_array().unwrap_or_default();
+            let [at, rank] = [0, 1].map(|part| origin.get(part).as_exact_i64().unwrap_or(0) as usize);
+            let raw = raw_score(&row);
+            let score = match &scales[at] {
+                Some(scale) => scale(raw.as_f64().unwrap_or(0.0)),
+                None => 1.0 / (rank as f64 + RANK_OFFSET),
             };
-            row.set_meta(Meta::Score, score.into());
-            if self.with_details {
-                row.set_meta(Meta::ScoreDetails, self.details(score, &entries).into());
+            let details = row.meta(Meta::ScoreDetails);
+            entries[at] = Some(Entry { rank, raw, details, score: self.inputs[at].weight * score });
+            document.get_or_insert(row.document);
+        }
+        let mut row = Row::from(document.unwrap_or_default());
+        let scores = entries.iter().map(|entry| entry.as_ref().map_or(0.0, |entry| entry.score));
+        let score = match &self.method {
+            // Zero is added so that a weight of -0 gives 0.
+            Method::Ranks => scores.sum::<f64>() + 0.0,
+            Method::Average(_) => scores.sum::<f64>() / entries.len() as f64,
+            Method::Custom(_, _, expression, variables) => {
+                let bindings: Vec<_> = variables.iter().copied().zip(scores.map(Value::Double)).collect();
+                expect_score(expression.evaluate_with(&row, &bindings, cx)?)?
             }
-            Ok(row)
         };
-        documents.into_values().map(finish).collect()
+        row.set_meta(Meta::Score, score.into());
+        if self.with_details {
+            row.set_meta(Meta::ScoreDetails, self.details(score, &entries).into());
+        }
+        Ok(Some(row))
     }
 
     fn details(&self, score: f64, entries: &[Option<Entry>]) -> Document {
@@ -215,7 +250,7 @@ impl Fusion {
 impl Operation for Fusion {
     fn open(self: Arc<Self>, input: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
         let given = self.in_facet.then_some(input);
-        Ok(cursors::deferred(move |run| Ok(self.order.clone().open(cursors::rows(self.fuse(given, run)?)))))
+        Ok(cursors::deferred(move |run| Ok(self.order.clone().open(self.fuse(given, run)?))))
     }
 
     fn explain(&self) -> Value {
