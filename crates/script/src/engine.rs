@@ -51,8 +51,17 @@ impl Engine {
         prelude: &str,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
     ) -> Result<Self> {
+        Self::start_in(Runtime::new(), dialect, prelude, install)
+    }
+
+    pub(crate) fn start_in(
+        runtime: rquickjs::Result<Runtime>,
+        dialect: Dialect,
+        prelude: &str,
+        install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
+    ) -> Result<Self> {
         let failed = |fault| error!(Code::JSInterpreterFailure, "cannot start JavaScript: {fault}");
-        let runtime = Runtime::new().map_err(failed)?;
+        let runtime = runtime.map_err(failed)?;
         runtime.set_max_stack_size(STACK_SIZE);
         let engine = Self(rquickjs::Context::full(&runtime).map_err(failed)?);
         engine.run(|ctx| {

@@ -9,6 +9,7 @@
 //! assert_eq!(sum, Value::Double(3.0));
 //! ```
 
+mod allocator;
 mod convert;
 mod engine;
 mod natives;

@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use pulkdb_value::{Code, Context, Document, Error, Result, Str, Value, ensure, error};
 use rquickjs::function::{Func, Rest, This};
-use rquickjs::{Coerced, Ctx, Function, Persistent, Value as JsValue};
+use rquickjs::{Coerced, Ctx, Function, Persistent, Runtime, Value as JsValue};
 
+use crate::allocator::Watchful;
 use crate::{Dialect, Engine, from_js, throw, to_js};
 
+const PRELUDE: &str = concat!(include_str!("../js/stoppable.js"), include_str!("../js/server.js"));
 const MEMORY_LIMIT: usize = 256 * 1024 * 1024;
 /// For one call of one function, as in mongod.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -145,8 +147,13 @@ impl Running {
             interruption: Cell::default(),
             emitted: RefCell::default(),
         });
-        let [sleeping, emitting, watching] = [(); 3].map(|()| call.clone());
-        let engine = Engine::start(Dialect::Server, include_str!("../js/server.js"), |host| {
+        let [allocating, checking, sleeping, emitting, watching] = [(); 5].map(|()| call.clone());
+        let runtime = Runtime::new_with_alloc(Watchful(move || allocating.check().is_ok()));
+        let engine = Engine::start_in(runtime, Dialect::Server, PRELUDE, |host| {
+            host.set(
+                "check",
+                Func::from(move |ctx: Ctx| checking.check().map_err(|error| throw(&ctx, error))),
+            )?;
             host.set(
                 "sleep",
                 Func::from(move |ctx: Ctx, millis: f64| {
@@ -249,6 +256,37 @@ mod tests {
             let mut cx = Context::default();
             cx.set_deadline(Some(Instant::now() + Duration::from_millis(30)));
             assert_eq!(code(source, &cx), Code::MaxTimeMSExpired, "{source}");
+        }
+    }
+
+    /// Each would take many minutes. The kill comes first, and QuickJS itself would not look for it in time.
+    #[test]
+    fn a_kill_ends_built_in_functions() {
+        const TEXT: &str = "var text = 'é€'.repeat(2e6), part = [text.slice(2e6), '!'].join('');";
+        const HUGE: &str = "var huge = { length: 2 ** 32 - 1 }, methods = Array.prototype;";
+        for (setup, source) in [
+            (TEXT, "text.indexOf(part)"),
+            (TEXT, "text.lastIndexOf(part)"),
+            (TEXT, "text.includes({ toString: () => part })"),
+            (TEXT, "text.split(part)"),
+            (TEXT, "text.replace(part, '')"),
+            (TEXT, "text.replaceAll(part, '')"),
+            (TEXT, "for (;;) try { text.toUpperCase() } catch (e) {}"),
+            (HUGE, "methods.join.call({ length: 2 ** 53 - 1 }, '')"),
+            (HUGE, "methods.reverse.call(huge)"),
+            (HUGE, "methods.copyWithin.call(huge, 0, 1)"),
+            (HUGE, "methods.sort.call(huge)"),
+            (HUGE, "methods.shift.call(huge)"),
+            (HUGE, "new Array(2 ** 32 - 1).slice()"),
+            (HUGE, "[].concat(new Array(2 ** 32 - 1))"),
+            (HUGE, "new Array(2 ** 32 - 1).flat()"),
+        ] {
+            let (sandbox, kill) = (Sandbox::default(), Arc::new(KillSwitch::default()));
+            let cx = Context::new(Some(kill.clone()), || {});
+            let (setup, source) = (format!("(0, eval)({setup:?})").into(), source.into());
+            sandbox.call(&setup, &[], &cx).and_then(|_| sandbox.compile(&source, &cx)).unwrap();
+            kill.kill(Code::Interrupted);
+            assert_eq!(sandbox.call(&source, &[], &cx).unwrap_err().code(), Code::Interrupted, "{source}");
         }
     }
 

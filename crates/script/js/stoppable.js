@@ -1,0 +1,118 @@
+// QuickJS cannot be interrupted inside its searches of strings, which take the product of two lengths, or inside
+// some loops over an array's `length`, which may be huge at no cost in memory. These stand in for them, and hand
+// all but the long cases straight on.
+{
+  /** How many characters a search may compare between two checks. */
+  const WORK = 2 ** 22;
+  /** Longer arrays are read through a proxy, whose traps can be interrupted. */
+  const LONG = 2 ** 22;
+
+  const { apply } = Reflect;
+  const { indexOf, lastIndexOf } = String.prototype;
+  const replaceMatches = RegExp.prototype[Symbol.replace];
+
+  /**
+   * The first place of `part` from `from` on, looked for in one window of the text after another.
+   * @type {(text: string, part: string, from: number) => number}
+   */
+  const findFirst = (text, part, from) => {
+    const places = Math.ceil(WORK / part.length);
+    for (let start = from; start + part.length <= text.length; start += places) {
+      host.check();
+      // Matches that are close together need no window.
+      if (text.startsWith(part, start)) return start;
+      const at = apply(indexOf, text.slice(start, start + places + part.length - 1), [part]);
+      if (at >= 0) return start + at;
+    }
+    return -1;
+  };
+
+  /** @type {(text: string, part: string, from: number) => number} */
+  const findLast = (text, part, from) => {
+    const places = Math.ceil(WORK / part.length);
+    for (let last = Math.min(from, text.length - part.length); last >= 0; last -= places) {
+      host.check();
+      const start = Math.max(last - places + 1, 0);
+      const at = apply(lastIndexOf, text.slice(start, last + part.length), [part]);
+      if (at >= 0) return start + at;
+    }
+    return -1;
+  };
+
+  /** @type {(position: any) => number} */
+  const toPlace = (position) => Math.max(Math.trunc(+position) || 0, 0);
+
+  /** @type {(flags: string) => (text: string, part: string, replacement: unknown) => string} */
+  const replacing = (flags) => (text, part, replacement) => {
+    const pattern = {
+      flags,
+      lastIndex: 0,
+      exec() {
+        const index = findFirst(text, part, this.lastIndex);
+        this.lastIndex = index + part.length;
+        return index < 0 ? null : { 0: part, length: 1, index };
+      },
+    };
+    return apply(replaceMatches, pattern, [text, replacement]);
+  };
+
+  /** @type {Record<string, (text: string, part: string, extra: any) => unknown>} */
+  const searches = {
+    indexOf: (text, part, from) => findFirst(text, part, toPlace(from)),
+    includes: (text, part, from) => findFirst(text, part, toPlace(from)) >= 0,
+    lastIndexOf: (text, part, from) => findLast(text, part, Number.isNaN(+from) ? Infinity : toPlace(from)),
+    replace: replacing(""),
+    replaceAll: replacing("g"),
+    split(text, part, limit = -1) {
+      const pieces = [];
+      for (let start = 0, end = 0; end >= 0 && pieces.length < limit >>> 0; start = end + part.length) {
+        end = findFirst(text, part, start);
+        pieces.push(text.slice(start, end < 0 ? text.length : end));
+      }
+      return pieces;
+    },
+  };
+
+  /** @type {Record<string, symbol>} What marks a pattern that does its own searching, as a RegExp does. */
+  const hooks = { includes: Symbol.match, replace: Symbol.replace, replaceAll: Symbol.replace, split: Symbol.split };
+
+  for (const [name, search] of Object.entries(searches)) {
+    const native = String.prototype[name];
+    const hook = hooks[name];
+    define(String.prototype, {
+      [name](part, extra) {
+        let text = this;
+        if (typeof text !== "string" || typeof part !== "string") {
+          if (text == null || part == null || (hook && part[hook])) return native.call(text, part, extra);
+          [text, part] = [`${text}`, `${part}`];
+        }
+        if (text.length * part.length < WORK) return native.call(text, part, extra);
+        // A short part costs no more than a pass over the text, and may match too often for a window each time.
+        if (part.length > 64) return search(text, part, extra);
+        host.check();
+        return native.call(text, part, extra);
+      },
+    });
+  }
+
+  /** @type {ProxyHandler<any>} */
+  const traps = {
+    has: (list, key) => key in list,
+    get: (list, key) => list[key],
+    set: (list, key, value) => Reflect.set(list, key, value),
+  };
+  /** @type {(list: any) => any} */
+  const watched = (list) => (typeof list === "object" && list?.length > LONG ? new Proxy(list, traps) : list);
+
+  const walks = "concat copyWithin flat flatMap join reverse shift slice sort splice toLocaleString unshift";
+  for (const name of walks.split(" ")) {
+    const native = Array.prototype[name];
+    define(Array.prototype, {
+      [name](...operands) {
+        const list = watched(this);
+        const result = apply(native, list, name === "concat" ? operands.map(watched) : operands);
+        return result === list ? this : result;
+      },
+    });
+  }
+}
