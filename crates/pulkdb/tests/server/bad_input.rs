@@ -1,8 +1,8 @@
 //! Input that is meant to exhaust the server gets an error, and a panic costs only its request.
 
-use pulkdb::{Config, Server};
+use pulkdb::{Config, OpenedServer, Server};
 use pulkdb_testkit::parse;
-use pulkdb_value::{Code, Document, Value, doc};
+use pulkdb_value::{Code, Document, Value, array, doc};
 use pulkdb_wire::Message;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
@@ -13,7 +13,7 @@ mod under_a_memory_cap {
     use std::io::Write;
 
     use pulkdb_testkit::{Client, ServerProcess};
-    use pulkdb_value::{Array, Binary, array};
+    use pulkdb_value::{Array, Binary};
 
     use super::*;
     use crate::support::{BINARY, Commands, is_closed};
@@ -109,12 +109,78 @@ mod under_a_memory_cap {
         capped.answers(&update(doc! { "$set": doc! { "n.$[]": text } }), 10334);
     }
 
+    fn repeated(count: usize, item: impl Fn(usize) -> String) -> String {
+        Vec::from_iter((0..count).map(item)).join(", ")
+    }
+
+    fn with_large_string() -> Capped {
+        let mut capped = Capped::start();
+        capped.client.insert(DB, "c", &[doc! { "s": "x".repeat(5_000_000) }]).unwrap();
+        capped
+    }
+
+    fn aggregate(stages: &str) -> Document {
+        parse(&format!("{{aggregate: 'c', pipeline: [{stages}], cursor: {{}}}}"))
+    }
+
+    #[test]
+    fn many_large_values_are_refused() {
+        let large = "{$concat: ['$s', '$s', '$s']}";
+        let constant = large.replace("$s", "$$s");
+        let binding = |count, value: &str| {
+            let (variables, uses) = (
+                repeated(count, |n| format!("v{n}: {value}")),
+                repeated(count, |n| format!("{{$type: '$$v{n}'}}")),
+            );
+            evaluate(&format!("{{$let: {{vars: {{{variables}}}, in: [{uses}]}}}}"))
+        };
+        let nested = (0..60).fold("1".to_owned(), |inner, _| format!("{{$cmp: [{large}, {inner}]}}"));
+        let accumulators = |operator: &str| repeated(200, |n| format!("f{n}: {{{operator}: '$s'}}"));
+        let strings = parse(&format!("{{s: '', {}}}", repeated(200, |n| format!("v{n}: {constant}"))));
+        let seed = doc! { "s": "x".repeat(5_000_000) };
+        for (command, code) in [
+            (aggregate(&repeated(200, |_| format!("{{$set: {{a: {constant}}}}}"))).with("let", &seed), 146),
+            (doc! { "find": "c", "let": strings.with("s", seed.get("s")) }, 146),
+            (binding(200, large), 146),
+            (binding(10_000, "{$substrBytes: [{$toUpper: {$substrBytes: ['$s', 0, 60000]}}, 0, -1]}"), 146),
+            (evaluate(&nested), 146),
+            (aggregate(&format!("{{$group: {{_id: 1, {}}}}}", accumulators("$push"))), 146),
+            (aggregate(&format!("{{$group: {{_id: 1, {}}}}}", accumulators("$last"))), 146),
+            (aggregate(&repeated(100, |_| format!("{{$set: {{a: [{large}, 1]}}}}, {{$unwind: '$a'}}"))), 146),
+            // What is shared, or given back, does not add up.
+            (binding(200, "'$s'"), 0),
+            (evaluate(&format!("[{}]", repeated(50, |_| format!("{{$type: {large}}}")))), 0),
+        ] {
+            with_large_string().answers(&command, code);
+        }
+    }
+
+    #[test]
+    fn many_large_rows_spill() {
+        let mut capped = with_large_string();
+        let rows = "{$set: {_id: {$range: [0, 150]}}}, {$unwind: '$_id'}";
+        let sizes = "{$group: {_id: {$strLenBytes: '$s'}}}";
+        capped.answers(
+            &aggregate(&format!("{rows}, {{$group: {{_id: '$_id', s: {{$last: '$s'}}}}}}, {sizes}")),
+            0,
+        );
+        let inputs = repeated(150, |n| format!("p{n}: [{{$sort: {{_id: 1}}}}]"));
+        capped.answers(
+            &aggregate(&format!("{{$rankFusion: {{input: {{pipelines: {{{inputs}}}}}}}}}, {sizes}")),
+            0,
+        );
+    }
+
     #[test]
     fn keys_and_plans_stay_in_proportion() {
         let mut capped = Capped::start();
         capped.client.ok(DB, "{createIndexes: 'c', indexes: [{key: {a: 1, b: 1}, name: 'i'}]}");
-        let branches = Array::from_iter((0..3000).map(|n| doc! { "a": n, "b": n }));
-        capped.answers(&doc! { "find": "c", "filter": doc! { "$or": branches } }, 0);
+        // Each scan, or each row, would take minutes in all if it looked at every branch.
+        let branches = Vec::from_iter((0..60_000).map(|n| doc! { "a": n, "b": n }));
+        capped.client.insert(DB, "c", &branches).unwrap();
+        let count = doc! { "count": "c", "query": doc! { "$or": Array::from_iter(&branches) } };
+        assert_eq!(capped.client.run(DB, &count).unwrap().get("n"), Value::Int(60_000));
+        capped.answers(&doc! { "delete": "c", "deletes": array![doc! { "q": doc! {}, "limit": 0 }] }, 0);
         let exclusions = Array::from_iter((0..40_000).map(|n| doc! { "a": doc! { "$ne": n } }));
         capped.answers(&doc! { "find": "c", "filter": doc! { "$and": exclusions } }, 0);
         let document = doc! { "a": Binary::new(0, &vec![1; 1_000_000]), "b": Array::from_iter(0..10_000) };
@@ -170,14 +236,31 @@ impl Subscriber for Brittle {
     fn exit(&self, _: &span::Id) {}
 }
 
+/// Runs a command on this thread, without the validation that its bytes would get on the wire.
+fn answer(server: &OpenedServer, command: &Document) -> Document {
+    let reply = server.answer(&Message { body: command.with("$db", "test"), sequences: Vec::new() });
+    Document::from_iter(reply.document.iter().chain(reply.trailer.iter()))
+}
+
+#[test]
+fn a_panic_closes_the_cursor_in_use() {
+    let server = Server::open(Config::in_memory()).unwrap();
+    // Reading past a string that is longer than its document panics.
+    let mut lying = doc! { "text": "x" }.as_bytes().to_vec();
+    lying[10] = 100;
+    let rows = array![doc! { "a": Document::from_stored(lying.into()) }];
+    let pipeline = array![doc! { "$documents": doc! { "$literal": rows } }, parse("{$project: {b: '$a.b'}}")];
+    let opened =
+        answer(&server, &doc! { "aggregate": 1, "pipeline": pipeline, "cursor": doc! { "batchSize": 0 } });
+    let get_more = doc! { "getMore": opened.get("cursor").into_document().unwrap().get("id"), "collection": "$cmd.aggregate" };
+    let codes = [(); 2].map(|()| Code(code_of(&answer(&server, &get_more))));
+    assert_eq!(codes, [Code::InternalError, Code::CursorNotFound]);
+}
+
 #[test]
 fn a_panic_costs_its_request_and_releases_what_it_held() {
     let server = Server::open(Config::in_memory()).unwrap();
-    let run = |command: &Document| {
-        let body = command.with("maxTimeMS", 60_000).with("$db", "test");
-        let reply = server.answer(&Message { body, sequences: Vec::new() });
-        Document::from_iter(reply.document.iter().chain(reply.trailer.iter()))
-    };
+    let run = |command: &Document| answer(&server, &command.with("maxTimeMS", 60_000));
     let panicking = |command: &Document| tracing::subscriber::with_default(Brittle, || run(command));
     run(&parse("{create: 'c', validator: {valid: true}, validationAction: 'warn'}"));
     let insert = parse("{insert: 'c', documents: [{_id: 1, valid: true}, {_id: 2}]}");

@@ -2,7 +2,7 @@
 
 use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, Request, parse};
-use pulkdb_value::{Array, Code, Document, Value, doc};
+use pulkdb_value::{Array, Code, Document, Value, array, doc};
 
 use crate::support::{
     Commands, code_of, connect, endless, eventually, operation, start, starting_transaction,
@@ -17,11 +17,16 @@ fn repeated(count: usize, item: impl Fn(usize) -> String) -> String {
 /// The command has to run for minutes if nothing stops it.
 #[track_caller]
 fn assert_stops(server: &Server, command: &str) {
-    let (shown, command) = (&command[..command.len().min(200)], parse(command));
+    assert_command_stops(server, &parse(command));
+}
+
+#[track_caller]
+fn assert_command_stops(server: &Server, command: &Document) {
+    let shown = &String::from_iter(command.to_string().chars().take(200));
     let mut client = connect(server);
     let reply = client.reply(DB, &command.with("maxTimeMS", 20)).expect(shown);
     assert_eq!(Code(code_of(&reply)), Code::MaxTimeMSExpired, "{shown}: {reply}");
-    assert_killed(server, client, &command);
+    assert_killed(server, client, command);
 }
 
 fn assert_killed(server: &Server, mut client: Client, command: &Document) {
@@ -180,13 +185,139 @@ fn waits_stop() {
     );
 }
 
-/// These end by themselves, so a kill could come too late. It is noticed by the same check as a deadline.
+/// A zigzag of long edges that lie close together. Those of another `shift` lie between them.
+fn zigzag(edges: i32, shift: f64) -> Vec<Array> {
+    let vertex = |n| array![f64::from(n % 2) * 60.0, f64::from(n) * 1e-14 + shift];
+    (0..edges).map(vertex).collect()
+}
+
 #[test]
-fn work_on_a_whole_collection_stops() {
-    const COUNT: i32 = 60_000;
+fn geometry_stops() {
+    let (server, mut client) = start(Config::in_memory());
+    let shape = |kind: &str, coordinates: Array| doc! { "type": kind, "coordinates": coordinates };
+    let points = |x: f64| shape("MultiPoint", (0..200_000).map(|n| array![x, f64::from(n) * 1e-4]).collect());
+    let line = |shift| shape("LineString", zigzag(200_000, shift).iter().collect());
+    client.insert(DB, "points", &[doc! { "at": points(1.0) }]).unwrap();
+    client.insert(DB, "line", &[doc! { "at": line(0.0) }]).unwrap();
+    client.insert(DB, "costly", &[doc! { "at": costly_to_validate() }]).unwrap();
+    for (collection, other) in [
+        ("points", points(2.0)),
+        ("line", line(1e-8)),
+        ("costly", points(2.0)),
+        ("points", costly_to_validate()),
+    ] {
+        let filter = doc! { "at": doc! { "$geoIntersects": doc! { "$geometry": other } } };
+        assert_command_stops(&server, &doc! { "find": collection, "filter": filter });
+    }
+}
+
+/// Valid polygons, in each of which every two holes have to be compared.
+fn costly_to_validate() -> Document {
+    let triangle = |x: f64, y: f64, size: f64| {
+        array![array![x, y], array![x + size, y], array![x, y + size], array![x, y]]
+    };
+    let holes = (0..19_000)
+        .map(|n| triangle(1.0 + f64::from(n % 140) * 0.01, 1.0 + f64::from(n / 140) * 0.01, 0.005));
+    let polygon = Array::from_iter([triangle(0.0, 0.0, 20.0)].into_iter().chain(holes));
+    doc! { "type": "MultiPolygon", "coordinates": Array::from_iter([&polygon; 4]) }
+}
+
+#[test]
+fn sorts_of_arrays_stop() {
     let (_server, mut client) = start(Config::in_memory());
+    // Each comparison has far to read.
+    let texts = Array::from_iter((0..200_000).map(|n| format!("{}{}", "é".repeat(20), n * 7919 % 200_003)));
+    client.insert(DB, "c", &[doc! { "a": texts }]).unwrap();
+    let collated =
+        |command: Document| command.with("collation", doc! { "locale": "fr", "alternate": "shifted" });
+    for expression in ["{$sortArray: {input: '$a', sortBy: 1}}", "{$setUnion: '$a'}"] {
+        let command = parse(&aggregate("c", &format!("{{$project: {{n: {{$size: {expression}}}}}}}")));
+        let reply = client.reply(DB, &collated(command).with("maxTimeMS", 20)).unwrap();
+        assert_eq!(Code(code_of(&reply)), Code::MaxTimeMSExpired, "{expression}");
+    }
+}
+
+/// For a command that ends by itself, so that a kill can come too late. `prepare` makes it for each attempt.
+#[track_caller]
+fn assert_stops_at_times(server: &Server, database: &str, mut prepare: impl FnMut() -> Document) {
+    let (mut client, mut killer) = (connect(server), connect(server));
+    eventually("a kill to come in time", || {
+        let command = prepare().with("comment", "victim");
+        let reply = std::thread::scope(|scope| {
+            let victim = scope.spawn(|| client.reply(database, &command).unwrap());
+            while !victim.is_finished() {
+                // The command is under way by the second look.
+                if operation(&mut killer, "victim").is_some()
+                    && let Some(id) = operation(&mut killer, "victim")
+                {
+                    killer.run("admin", &doc! { "killOp": 1, "op": id }).unwrap();
+                    break;
+                }
+            }
+            victim.join().unwrap()
+        });
+        assert!([Code(0), Code::Interrupted].contains(&Code(code_of(&reply))), "{reply}");
+        code_of(&reply) != 0
+    });
+}
+
+const COUNT: i32 = 60_000;
+
+fn fill(client: &mut Client) {
+    client.ok(DB, "{drop: 'c'}");
     let documents = (0..COUNT).map(|id| doc! { "_id": id, "s": format!("{id:x} words to search") });
     client.insert(DB, "c", &Vec::from_iter(documents)).unwrap();
+}
+
+#[test]
+fn a_kill_stops_work_on_a_whole_collection() {
+    let (server, mut client) = start(Config::in_memory());
+    fill(&mut client);
+    for command in ["{validate: 'c'}", "{dbHash: 1}"] {
+        assert_stops_at_times(&server, DB, || parse(command));
+    }
+    assert_stops_at_times(&server, DB, || {
+        client.ok(DB, "{dropIndexes: 'c', index: '*'}");
+        parse("{createIndexes: 'c', indexes: [{key: {s: 1}, name: 's'}]}")
+    });
+    assert_eq!(client.query(DB, &parse("{listIndexes: 'c'}")).unwrap().len(), 1);
+    for command in [
+        "{update: 'c', updates: [{q: {}, u: {$set: {changed: true}}, multi: true}]}",
+        "{delete: 'c', deletes: [{q: {changed: null}, limit: 0}]}",
+    ] {
+        assert_stops_at_times(&server, DB, || {
+            fill(&mut client);
+            parse(command)
+        });
+        assert!(client.ok(DB, "{count: 'c', query: {changed: null}}").get("n").is_truthy(), "{command}");
+    }
+    assert_eq!(client.ok(DB, "{validate: 'c'}").get("valid"), Value::Bool(true));
+}
+
+#[test]
+fn a_stopped_backup_is_not_taken_for_a_whole_one() {
+    let (server, mut client) = start(Config::in_memory());
+    fill(&mut client);
+    let (parent, mut attempts) = (tempfile::tempdir().unwrap(), 0);
+    let directory = |attempt: i32| parent.path().join(attempt.to_string());
+    let backup = |attempt| doc! { "pulkdbBackup": directory(attempt).to_str() };
+    let reply = client.reply("admin", &backup(0).with("maxTimeMS", 1)).unwrap();
+    assert_eq!(Code(code_of(&reply)), Code::MaxTimeMSExpired);
+    assert_stops_at_times(&server, "admin", || {
+        attempts += 1;
+        backup(attempts)
+    });
+    client.run("admin", &backup(-1)).unwrap();
+    assert_eq!(
+        [0, attempts, -1].map(|attempt| pulkdb_storage::check(&directory(attempt)).is_ok()),
+        [false, false, true]
+    );
+}
+
+#[test]
+fn a_deadline_stops_work_on_a_whole_collection() {
+    let (_server, mut client) = start(Config::in_memory());
+    fill(&mut client);
     for command in [
         "{find: 'c', filter: {s: /[s-t]\\w+ x/i}}",
         "{find: 'c', filter: {s: /[s-t]\\w+ x/i}, hint: {_id: 1}}",
