@@ -9,7 +9,7 @@ use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_query::{Branch, Filter};
 use pulkdb_search::geo::GeoQuery;
 use pulkdb_storage::{Direction, Space};
-use pulkdb_value::{Document, Meta, Path, Result, Row, all, key};
+use pulkdb_value::{Document, Meta, Path, Result, Row, key};
 use smallvec::SmallVec;
 
 use super::{Target, covered};
@@ -143,7 +143,7 @@ impl IndexScan {
                 run.cx.check()?;
                 examined += 1;
                 let (fields, record, types) = self.index.split(key, &value);
-                if !covered::passes(&self.index, &self.checks, fields) || !self.is_in_regions(types)? {
+                if !covered::passes(&self.index, &self.checks, fields) || !self.is_in_regions(types) {
                     return Ok(true);
                 }
                 let partial = match &self.rebuilt {
@@ -174,9 +174,9 @@ impl IndexScan {
 
     /// Tests the point in a geospatial entry. An entry without one is left to the filter; if there is no
     /// filter, it is newer than the plan and can be left out.
-    fn is_in_regions(&self, value: &[u8]) -> Result<bool> {
-        all(&self.regions, |region| {
-            decode_point(value).map_or(Ok(self.filter.is_some()), |point| region.matches_point(point))
+    fn is_in_regions(&self, value: &[u8]) -> bool {
+        self.regions.iter().all(|region| {
+            decode_point(value).map_or(self.filter.is_some(), |point| region.matches_point(point))
         })
     }
 

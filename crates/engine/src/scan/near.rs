@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_search::geo::{Geometry, Surface};
 use pulkdb_storage::{Direction, Position};
-use pulkdb_value::{Document, Meta, Result, Row, ValueRef, doc};
+use pulkdb_value::{Context, Document, Meta, Result, Row, ValueRef, doc};
 use smallvec::SmallVec;
 
 use super::Target;
@@ -130,7 +130,7 @@ impl NearScan {
             run.cx.check()?;
             txn.examined.add(0, 1);
             if let Some(document) = txn.record(&self.target.collection, record)?
-                && let Some((distance, _)) = self.plan.nearest(&document)?
+                && let Some((distance, _)) = self.plan.nearest(&document, run.cx)?
             {
                 enqueue(distance, record);
             }
@@ -146,10 +146,10 @@ impl NearPlan {
     }
 
     /// The document's nearest location, and its distance.
-    fn nearest<'a>(&self, document: &'a Document) -> Result<Option<(f64, ValueRef<'a>)>> {
+    fn nearest<'a>(&self, document: &'a Document, cx: &Context) -> Result<Option<(f64, ValueRef<'a>)>> {
         let mut nearest: Option<(f64, ValueRef)> = None;
         let mut measure = |location: ValueRef<'a>| -> Result<bool> {
-            let Some(geometry) = Geometry::read(location)? else { return Ok(false) };
+            let Some(geometry) = Geometry::read(location, Some(cx))? else { return Ok(false) };
             let distance = self.near.distance_to(&geometry);
             if let Some(distance) =
                 distance.filter(|&distance| nearest.is_none_or(|(best, _)| distance < best))
@@ -187,7 +187,7 @@ impl Cursor for NearScan {
                 if stale || with_distances {
                     // A document that has moved since it was queued has lost its place.
                     let Some((_, location)) =
-                        plan.nearest(&document)?.filter(|(distance, _)| *distance == rank)
+                        plan.nearest(&document, run.cx)?.filter(|(distance, _)| *distance == rank)
                     else {
                         return Ok(None);
                     };

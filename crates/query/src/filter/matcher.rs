@@ -133,7 +133,7 @@ impl<'a> Matcher<'a> {
                 truncated(value).is_some_and(|n| n.wrapping_rem(*divisor) == *remainder)
             }
             (Predicate::Bits(test), _) => test.matches(value),
-            (Predicate::Geo(query), _) => query.matches(value)?,
+            (Predicate::Geo(query), _) => query.matches(value, self.cx)?,
             (Predicate::Near(_), _) => true,
             (Predicate::ExprCompare(comparison, operand), _) => {
                 comparison.accepts(compare(value, operand, self.collation))

@@ -23,12 +23,13 @@ pub(super) fn type_of(object: DocumentRef<'_>) -> Option<&str> {
     object.get("type").as_str().filter(|name| TYPES.contains(name))
 }
 
-pub(super) fn parse(object: DocumentRef) -> Result<Geometry> {
+/// Validating a shape takes long, and stops with the context of the thread, which `enter` may set first.
+pub(super) fn parse<G>(object: DocumentRef, enter: impl FnOnce() -> G) -> Result<Geometry> {
     let Some(kind) = type_of(object) else { bail!(Code::BadValue, "unknown GeoJSON type: {object}") };
     if kind == "Point" {
         return point(object).map(Geometry::Point);
     }
-    let mut parts = Vec::new();
+    let (_current, mut parts) = (enter(), Vec::new());
     match kind {
         "GeometryCollection" => add_collection(object.get("geometries"), &mut parts)?,
         "Polygon" if has_strict_winding(object)? => parts.push(big_polygon(object.get("coordinates"))?),

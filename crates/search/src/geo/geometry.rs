@@ -1,6 +1,6 @@
 //! A location as a document stores it.
 
-use pulkdb_value::{Code, Result, ValueRef, bail, ensure};
+use pulkdb_value::{Code, Context, Result, ValueRef, bail, ensure};
 
 use super::covering::{Covering, Hurry};
 use super::geojson;
@@ -27,44 +27,47 @@ pub struct Shapes {
 }
 
 impl Geometry {
-    fn parse(name: &str, value: ValueRef) -> Result<Self> {
+    /// Without a context, nothing stops it.
+    fn parse(name: &str, value: ValueRef, cx: Option<&Context>) -> Result<Self> {
+        let enter = || cx.map_or_else(|| Context::default().enter(), Context::enter);
         match value {
             ValueRef::Array(_) => position(value).map(Self::Point),
             ValueRef::Document(object) if starts_with_number(object) => {
-                match geojson::type_of(object).map(|_| geojson::parse(object)) {
+                match geojson::type_of(object).map(|_| geojson::parse(object, enter)) {
                     Some(Ok(geometry)) => Ok(geometry),
                     Some(Err(error)) if error.is_interruption() => Err(error),
                     _ => position(value).map(Self::Point),
                 }
             }
-            ValueRef::Document(object) => geojson::parse(object),
+            ValueRef::Document(object) => geojson::parse(object, enter),
             _ => bail!(Code::BadValue, "geo element must be an array or object: {name}: {value}"),
         }
     }
 
-    /// The geometry that a value holds, if it holds a valid one. Only an interruption is an error.
-    pub fn read(value: ValueRef) -> Result<Option<Self>> {
+    /// The geometry that a value holds, if it holds a valid one.
+    pub fn of(value: ValueRef) -> Option<Self> {
+        Self::read(value, None).ok().flatten()
+    }
+
+    /// [`Geometry::of`], which fails if `cx` stops it.
+    pub fn read(value: ValueRef, cx: Option<&Context>) -> Result<Option<Self>> {
         // Spares most other values the cost of an error message.
         if !members(value)
             .is_some_and(|fields| starts_with_number(fields) || !fields.get("type").is_missing())
         {
             return Ok(None);
         }
-        match Self::parse("", value) {
+        match Self::parse("", value, cx) {
             Ok(Self::Shapes(shapes)) if shapes.is_big() => Ok(None),
             Err(fault) if !fault.is_interruption() => Ok(None),
             parsed => parsed.map(Some),
         }
     }
 
-    /// [`Geometry::read`], where an interrupted shape may as well be none. A point is never interrupted.
-    pub fn of(value: ValueRef) -> Option<Self> {
-        Self::read(value).ok().flatten()
-    }
-
-    /// Parses the value of the field `name` for a `2dsphere` index of the given version.
+    /// Parses the value of the field `name` for a `2dsphere` index of the given version. It cannot be stopped,
+    /// since a write must find all the keys of a document that it removes.
     pub fn for_sphere_index(name: &str, value: ValueRef, version: i64) -> Result<Self> {
-        let geometry = Self::parse(name, value)?;
+        let geometry = Self::parse(name, value, None)?;
         match &geometry {
             Self::Point(point) => {
                 ensure!(

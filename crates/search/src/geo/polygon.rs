@@ -2,7 +2,6 @@
 
 use pulkdb_value::{Context, Result, all, any};
 
-use super::cell::{Cell, LEAF_DIAMETER};
 use super::chain::Chain;
 use super::ring::Ring;
 use super::vector::{Crossing, Edge, Vector};
@@ -29,16 +28,6 @@ impl Polygon {
 
     pub fn contains_point(&self, point: Vector) -> bool {
         self.shell.contains_point(point) && !self.holes.iter().any(|hole| hole.contains_point(point))
-    }
-
-    /// Whether the polygon meets the point's leaf cell. This is how mongod comes to count the border, and
-    /// about a centimetre beyond it, as inside.
-    pub fn covers_point(&self, point: Vector) -> Result<bool> {
-        Ok(self.contains_point(point)
-            || self.border_is_within(LEAF_DIAMETER, point) && {
-                let cell = Ring::new(Cell::leaf_at(point).outline());
-                self.intersects(&Polygon::new(cell))?
-            })
     }
 
     pub fn border_is_within(&self, distance: f64, point: Vector) -> bool {

@@ -1,6 +1,6 @@
 //! `$geoWithin` and `$geoIntersects`.
 
-use pulkdb_value::{Code, Document, Result, ValueRef, all, any, bail, ensure};
+use pulkdb_value::{Code, Context, Document, Result, ValueRef, all, any, bail, ensure};
 
 use super::covering::{Covering, Hurry, Surface};
 use super::geojson;
@@ -67,21 +67,32 @@ impl GeoQuery {
         Ok(Self { source: source.detach(), within, region })
     }
 
-    pub fn matches(&self, value: ValueRef) -> Result<bool> {
-        match Geometry::read(value)? {
-            Some(Geometry::Point(point)) => self.matches_point(point),
-            Some(Geometry::Shapes(shapes)) => self.matches_shapes(&shapes.parts),
+    pub fn matches(&self, value: ValueRef, cx: &Context) -> Result<bool> {
+        match Geometry::read(value, Some(cx))? {
+            Some(Geometry::Point(point)) => Ok(self.matches_point(point)),
+            Some(Geometry::Shapes(shapes)) => {
+                let _current = cx.enter();
+                self.matches_shapes(&shapes.parts)
+            }
             None => Ok(false),
         }
     }
 
-    pub fn matches_point(&self, point: Point) -> Result<bool> {
+    pub fn matches_point(&self, point: Point) -> bool {
         match &self.region {
-            Region::Flat(shape) => Ok(shape.contains(point)),
-            _ => Ok(point.is_on_earth() && self.matches_shapes(&[Shape::Point(point.into())])?),
+            Region::Flat(shape) => shape.contains(point),
+            _ if !point.is_on_earth() => false,
+            Region::Cap(cap) => self.within && cap.contains(&Shape::Point(point.into())),
+            Region::Shapes(parts) => {
+                let point = point.into();
+                parts
+                    .iter()
+                    .any(|part| (!self.within || matches!(part, Shape::Polygon(_))) && part.meets(point))
+            }
         }
     }
 
+    /// It stops with the context of the thread.
     fn matches_shapes(&self, shapes: &[Shape]) -> Result<bool> {
         match &self.region {
             Region::Flat(_) => Ok(false),
@@ -142,7 +153,7 @@ impl Region {
             ("$geometry", Some(fields)) if value.as_array().is_some() || starts_with_number(fields) => {
                 point(legacy::pair(value)?)
             }
-            ("$geometry", Some(object)) => match geojson::parse(object)? {
+            ("$geometry", Some(object)) => match geojson::parse(object, || ())? {
                 Geometry::Point(parsed) => point(parsed),
                 Geometry::Shapes(shapes) => Self::Shapes(shapes.parts),
             },

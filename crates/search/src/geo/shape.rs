@@ -2,13 +2,14 @@
 
 use std::f64::consts::PI;
 
-use pulkdb_value::Result;
+use pulkdb_value::{Context, Result};
 
 use super::cell::{Cell, LEAF_DIAMETER};
 use super::chain::{Ball, Chain};
 use super::covering::{Covering, Hurry, Overlap, Surface, cover};
 use super::plane::{FlatShape, Point};
 use super::polygon::Polygon;
+use super::ring::Ring;
 use super::vector::Vector;
 
 impl From<Point> for Vector {
@@ -26,18 +27,34 @@ pub(super) enum Shape {
 }
 
 impl Shape {
+    /// Whether the shape meets the point's leaf cell.
+    pub fn meets(&self, point: Vector) -> bool {
+        match self {
+            Self::Point(own) => {
+                (*own - point).length() <= LEAF_DIAMETER && Cell::leaf_at(*own).id == Cell::leaf_at(point).id
+            }
+            Self::Line(line) => {
+                line.is_within(LEAF_DIAMETER, point) && {
+                    let cell = Cell::leaf_at(point);
+                    line.vertices.iter().any(|&vertex| cell.contains(vertex))
+                        || briefly(|| line.touches(&Chain::new(cell.outline())))
+                }
+            }
+            // This is how mongod comes to count the border, and about a centimetre beyond it, as inside.
+            Self::Polygon(polygon) => {
+                polygon.contains_point(point)
+                    || polygon.border_is_within(LEAF_DIAMETER, point)
+                        && briefly(|| {
+                            polygon.intersects(&Polygon::new(Ring::new(Cell::leaf_at(point).outline())))
+                        })
+            }
+        }
+    }
+
     pub fn intersects(&self, other: &Shape) -> Result<bool> {
         match (self, other) {
-            (Self::Point(a), Self::Point(b)) => {
-                Ok((*a - *b).length() <= LEAF_DIAMETER && Cell::leaf_at(*a).id == Cell::leaf_at(*b).id)
-            }
-            (Self::Line(line), &Self::Point(point)) => Ok(line.is_within(LEAF_DIAMETER, point) && {
-                let cell = Cell::leaf_at(point);
-                line.vertices.iter().any(|&vertex| cell.contains(vertex))
-                    || line.touches(&Chain::new(cell.outline()))?
-            }),
+            (_, Self::Point(point)) => Ok(self.meets(*point)),
             (Self::Line(a), Self::Line(b)) => a.touches(b),
-            (Self::Polygon(polygon), Self::Point(point)) => polygon.covers_point(*point),
             (Self::Polygon(polygon), Self::Line(line)) => polygon.intersects_line(line),
             (Self::Polygon(a), Self::Polygon(b)) => a.intersects(b),
             _ => other.intersects(self),
@@ -47,7 +64,7 @@ impl Shape {
     pub fn contains(&self, other: &Shape) -> Result<bool> {
         let Self::Polygon(polygon) = self else { return Ok(false) };
         match other {
-            Self::Point(point) => polygon.covers_point(*point),
+            Self::Point(point) => Ok(self.meets(*point)),
             Self::Line(line) => polygon.contains_line(line),
             Self::Polygon(other) => polygon.contains(other),
         }
@@ -83,6 +100,12 @@ impl Shape {
             _ => Overlap::Outside,
         }
     }
+}
+
+/// Runs a comparison with one cell to its end, which is a few passes over the shape away.
+fn briefly(compare: impl FnOnce() -> Result<bool>) -> bool {
+    let _unlimited = Context::default().enter();
+    compare().unwrap_or(false)
 }
 
 /// Covers the shapes and the leaf cells that they touch.
