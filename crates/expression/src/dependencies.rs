@@ -14,7 +14,7 @@ pub struct Dependencies {
     pub fields: BTreeSet<Path>,
     pub whole_document: bool,
     /// Declared variables that are not bound yet.
-    pub variables: Vec<Variable>,
+    pub variables: BTreeSet<Variable>,
     /// Whether the same row can give another answer.
     pub random: bool,
     meta: Vec<&'static MetaField>,
@@ -69,14 +69,12 @@ impl Expression {
         match self.node() {
             Node::Root => needs.whole_document = true,
             Node::Field(path) => needs.add_field(path),
-            Node::Variable(Reference { target: Target::Declared(variable), .. })
-                if !needs.variables.contains(variable) =>
-            {
-                needs.variables.push(*variable);
+            Node::Variable(Reference { target: Target::Declared(variable), .. }) => {
+                needs.variables.insert(*variable);
             }
             Node::Call(call) => {
                 needs.random |= matches!(call.operator.folding, Folding::Volatile);
-                needs.variables.retain(|variable| !call.variables.contains(variable));
+                call.variables.iter().for_each(|variable| _ = needs.variables.remove(variable));
                 if let Some(field) = call.prepared.as_deref().and_then(|it| it.downcast_ref::<&MetaField>()) {
                     needs.add_meta(field);
                 }

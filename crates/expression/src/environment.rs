@@ -41,7 +41,7 @@ struct Command {
 }
 
 /// A variable whose value comes later. Shadowing makes a new one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Variable(u64);
 
 #[derive(Clone)]

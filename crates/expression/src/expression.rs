@@ -108,6 +108,11 @@ impl Expression {
         Scope::new(row, cx).borrow(self, slot)
     }
 
+    /// Evaluates a variable, which is kept while any number of others are evaluated.
+    pub fn evaluate_charged(&self, row: &Row, cx: &Context) -> Result<Value> {
+        Scope::new(row, cx).operand(self)
+    }
+
     pub fn evaluate_with(&self, row: &Row, variables: &[(Variable, Value)], cx: &Context) -> Result<Value> {
         Scope::new(row, cx).with(variables).evaluate(self)
     }

@@ -6,8 +6,8 @@
 use std::cmp::Ordering;
 
 use pulkdb_value::{
-    Array, ArrayRef, Code, Collation, Document, Meta, Path, Result, Row, Value, ValueRef, bail, compare, doc,
-    ensure, key,
+    Array, ArrayRef, Code, Collation, Context, Document, Meta, Path, Result, Row, Value, ValueRef, bail,
+    compare, doc, ensure, key,
 };
 use smallvec::SmallVec;
 
@@ -154,6 +154,7 @@ impl SortPattern {
         );
         let mut first: Option<Candidate> = None;
         for item in array.iter().chain(array.is_empty().then_some(ValueRef::Undefined)) {
+            Context::check_current()?;
             let mut candidate = stopped.clone();
             for (key, progress) in self.keys.iter().zip(&mut candidate) {
                 if let (Some(path), Some(next)) = (key.path(), progress.next) {

@@ -107,7 +107,7 @@ fn binding_a_variable_and_dropping_unread_fields_change_no_answer() {
             let (row, variables) = (random_row(&mut rng), [(variable, random_value(&mut rng))]);
             let (bound, mut needs) = (expression.bind(&variables).unwrap(), Dependencies::default());
             bound.dependencies(&mut needs);
-            assert_eq!(needs.variables, []);
+            assert!(needs.variables.is_empty());
             let read: Document =
                 row.document.elements().filter(|field| needs.reads(&field.name().into())).collect();
             let expected = expression.evaluate_with(&row, &variables, &cx).unwrap();

@@ -43,8 +43,9 @@ impl Charge {
         self.account.as_ref().is_some_and(|account| account.load(Relaxed) > ALLOWANCE / 2)
     }
 
+    /// [`Charge::set`], however small the change.
     #[cold]
-    fn settle(&mut self, bytes: usize) -> Result<()> {
+    pub(crate) fn settle(&mut self, bytes: usize) -> Result<()> {
         let account = self.account.get_or_insert_with(|| Context::with_current(|cx| cx.account.clone()));
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes < before {

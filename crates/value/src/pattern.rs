@@ -6,7 +6,7 @@ use memchr::memmem::Finder;
 use pcre2_sys::{PCRE2_CASELESS, PCRE2_DOTALL, PCRE2_EXTENDED, PCRE2_MULTILINE};
 
 use crate::pcre::{GAVE_UP, Groups, Pcre};
-use crate::{Regex, Result, bail, ensure, error};
+use crate::{Charge, Context, Regex, Result, bail, ensure, error};
 
 const MAX_PATTERN_SIZE: usize = 32_764;
 const METACHARACTERS: &[char] = &['\\', '^', '$', '.', '[', '|', '(', ')', '?', '*', '+', '{'];
@@ -20,6 +20,7 @@ struct Compiled {
     shortcut: Shortcut,
     options: u32,
     pcre: OnceLock<Pcre>,
+    charge: Charge,
 }
 
 /// Patterns that are plain text need no regex engine to say whether they match.
@@ -32,6 +33,7 @@ enum Shortcut {
 impl Pattern {
     /// Compiles with MongoDB's flags (`imsxu`). A syntax error is 51091.
     pub fn new(pattern: &str, flags: &str) -> Result<Self> {
+        Context::check_current()?;
         let source = Regex::new(pattern, flags)?;
         ensure!(
             pattern.len() <= MAX_PATTERN_SIZE,
@@ -57,11 +59,14 @@ impl Pattern {
             }
             _ => Shortcut::None,
         };
-        let compiled = Self(Arc::new(Compiled { source, shortcut, options, pcre: OnceLock::new() }));
-        if matches!(compiled.0.shortcut, Shortcut::None) {
-            compiled.pcre()?;
+        let mut compiled =
+            Compiled { source, shortcut, options, pcre: OnceLock::new(), charge: Charge::default() };
+        if matches!(compiled.shortcut, Shortcut::None) {
+            // A short pattern can make a large program.
+            let size = compiled.pcre()?.size();
+            compiled.charge.settle(size)?;
         }
-        Ok(compiled)
+        Ok(Self(Arc::new(compiled)))
     }
 
     pub fn source(&self) -> &Regex {
@@ -74,7 +79,7 @@ impl Pattern {
         match &self.0.shortcut {
             Shortcut::StartsWith(prefix) => Ok(text.starts_with(prefix.as_bytes())),
             Shortcut::Contains(finder) => Ok(finder.find(text).is_some()),
-            Shortcut::None => str::from_utf8(text).map_or(Ok(false), |text| self.pcre()?.is_match(text)),
+            Shortcut::None => str::from_utf8(text).map_or(Ok(false), |text| self.0.pcre()?.is_match(text)),
         }
     }
 
@@ -86,7 +91,7 @@ impl Pattern {
 
     /// The first match at or after `start`: the whole match's byte range, then each group's.
     pub fn captures(&self, text: &str, start: usize) -> Result<Option<Groups>> {
-        self.pcre()?.captures(text, start)
+        self.0.pcre()?.captures(text, start)
     }
 
     /// The text that every match starts with, and whether starting with it is enough to match.
@@ -118,13 +123,15 @@ impl Pattern {
         }
         (prefix, true)
     }
+}
 
+impl Compiled {
     #[inline]
     fn pcre(&self) -> Result<&Pcre> {
-        match self.0.pcre.get() {
+        match self.pcre.get() {
             Some(pcre) => Ok(pcre),
-            None => Pcre::new(self.source().pattern(), self.0.options)
-                .map(|pcre| self.0.pcre.get_or_init(|| pcre))
+            None => Pcre::new(self.source.pattern(), self.options)
+                .map(|pcre| self.pcre.get_or_init(|| pcre))
                 .map_err(|fault| error!(51091, "Regular expression is invalid: {fault}")),
         }
     }

@@ -67,6 +67,10 @@ impl Pcre {
         })
     }
 
+    pub fn size(&self) -> usize {
+        self.plain.size()
+    }
+
     #[inline]
     pub fn is_match(&self, text: &str) -> Result<bool> {
         SCRATCH.with(|scratch| self.search(text, 0, scratch))
@@ -165,6 +169,17 @@ impl Program {
         // SAFETY: no other thread has the program yet. If this fails, the program is interpreted.
         unsafe { sys::pcre2_jit_compile_8(code.as_ptr(), sys::PCRE2_JIT_COMPLETE) };
         Ok(Self(code))
+    }
+
+    /// The bytes of its two forms.
+    fn size(&self) -> usize {
+        let size = |item| {
+            let mut size = 0_usize;
+            // SAFETY: both items are a `usize`.
+            unsafe { sys::pcre2_pattern_info_8(self.0.as_ptr(), item, (&raw mut size).cast()) };
+            size
+        };
+        size(sys::PCRE2_INFO_SIZE) + size(sys::PCRE2_INFO_JITSIZE)
     }
 
     fn group_count(&self) -> u32 {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pulkdb_query::{Branch, Node};
 use pulkdb_storage::Direction;
-use pulkdb_value::{Code, Context, Result, bail, ensure};
+use pulkdb_value::{Code, Context, Result, any, bail, ensure};
 use smallvec::SmallVec;
 
 use super::{AccessPath, IndexPlan, Query};
@@ -153,9 +153,12 @@ impl Chooser<'_> {
 
     /// The place of the best path, given paths in order of merit.
     fn race(&self, paths: &[AccessPath]) -> Result<usize> {
-        let rivals: Vec<_> = (0..paths.len())
-            .filter(|&at| !paths[..at].iter().any(|better| beats(better, &paths[at])))
-            .collect();
+        let mut rivals = Vec::new();
+        for (at, path) in paths.iter().enumerate() {
+            if !any(&paths[..at], |better| Ok(beats(better, path)))? {
+                rivals.push(at);
+            }
+        }
         let sorted = rivals.iter().copied().find(|&at| paths[at].is_sorted());
         for limit in COUNT_LIMITS.into_iter().filter(|_| rivals.len() > 1) {
             let mut finished = Vec::new();

@@ -10,6 +10,8 @@ use pulkdb_value::{Array, Document, DocumentBuilder, Namespace, array, doc};
 use super::{AccessPath, IndexPlan, Intervals, Plan, TextPlan};
 use crate::Examined;
 
+const MAX_REPEATED_FILTERS: usize = 8;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verbosity {
     QueryPlanner,
@@ -174,7 +176,12 @@ fn text_stages(plan: &TextPlan) -> PlanStage {
     };
     let found = filtered(terms.then("TEXT_MATCH", details), &plan.scan, &plan.filter);
     let Some((filter, scans)) = &plan.otherwise else { return found };
-    let others = scans.iter().map(|scan| filtered(index_stage("IXSCAN", scan, None), scan, filter));
+    // The filter grows with the number of scans, so only a few may each repeat it.
+    let shown = |scan| match index_stage("IXSCAN", scan, None) {
+        stage if scans.len() <= MAX_REPEATED_FILTERS => filtered(stage, scan, filter),
+        stage => stage.then("FETCH", doc! {}),
+    };
+    let others = scans.iter().map(shown);
     PlanStage { name: "OR", details: doc! {}, inputs: std::iter::once(found).chain(others).collect() }
 }
 

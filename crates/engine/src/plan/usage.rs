@@ -11,6 +11,8 @@ use super::{AccessPath, Plan};
 use crate::{Collection, Txn};
 
 const MAX_SHAPES: usize = 10_000;
+/// Bounds the table, and the work of a suggestion, which grows with the square of a shape's fields.
+const MAX_SHAPE_SIZE: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Usage {
@@ -23,7 +25,7 @@ pub struct Usage {
 struct Shapes {
     /// By collection name, filter and sort. Tests that each have a database of their own add up.
     seen: HashMap<Document, Lack>,
-    /// Queries that came when the table was full.
+    /// Queries that came when the table was full, or were too large for it.
     uncounted: i64,
 }
 
@@ -82,7 +84,7 @@ impl Usage {
             .then(|| sort.iter().map(|(path, down)| (path.as_str(), direction(*down))).collect::<Document>());
         let shape = doc! { "collection": namespace.collection(), "filter": without_values(&filter.to_document()), "sort": pattern };
         let Shapes { seen, uncounted } = &mut *self.shapes.lock();
-        if seen.len() >= MAX_SHAPES && !seen.contains_key(&shape) {
+        if shape.size() > MAX_SHAPE_SIZE || seen.len() >= MAX_SHAPES && !seen.contains_key(&shape) {
             *uncounted += 1;
             return;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pulkdb_query::{Node, Predicate};
 use pulkdb_storage::Direction;
-use pulkdb_value::{Document, Path, Result, Type, Value};
+use pulkdb_value::{Context, Document, Path, Result, Type, Value};
 
 use super::bounds::{of_type, starting_with};
 use super::intervals::{Cut, Interval, Intervals};
@@ -30,6 +30,7 @@ impl Chooser<'_> {
         paths.dedup();
         let mut plans = Vec::new();
         for path in paths.into_iter().filter(|path| wildcard.covers(path.as_str())) {
+            Context::check_current()?;
             plans.extend(self.plan_for_path(index, wildcard, path, conjuncts)?);
         }
         let at = index.derived_field();

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use pulkdb_value::display::Computed;
-use pulkdb_value::{Array, ArrayBuilder, Code, Result, Value, ValueRef, bail, ensure, equal, key};
+use pulkdb_value::{
+    Array, ArrayBuilder, Charge, Code, Context, Result, Value, ValueRef, bail, ensure, equal, key,
+};
 
 use crate::call::{Args, or_null};
 use crate::fold::Folding;
@@ -70,20 +72,28 @@ fn array_elem_at(args: &Args) -> Result<Value> {
     Ok(item_at(&array, int(args, &index, not_numeric, not_int)?))
 }
 
-type Keys = HashSet<Vec<u8>>;
+#[derive(Default)]
+struct Keys(HashSet<Vec<u8>>, Charge);
 
 fn hash_long_list(constants: &Constants) -> Result<Option<Prepared>> {
     const WORTH_HASHING: usize = 16;
     let list = constants.get(1).and_then(Value::as_array).filter(|list| list.len() >= WORTH_HASHING);
-    let keys =
-        list.map(|list| list.refs().map(|item| key::to_vec(item, constants.collation())).collect::<Keys>());
-    Ok(keys.map(|keys| Arc::new(keys) as Prepared))
+    let Some(list) = list else { return Ok(None) };
+    let (mut keys, mut bytes) = (Keys::default(), 0);
+    for item in list.refs() {
+        Context::check_current()?;
+        let key = key::to_vec(item, constants.collation());
+        bytes += size_of_val(&key) + key.capacity();
+        keys.1.set(bytes)?;
+        keys.0.insert(key);
+    }
+    Ok(Some(Arc::new(keys)))
 }
 
 fn is_in(args: &Args) -> Result<Value> {
     let mut slot = Value::Missing;
     let wanted = args.borrow(0, &mut slot)?;
-    if let Some(keys) = args.prepared::<Keys>() {
+    if let Some(Keys(keys, _)) = args.prepared() {
         return Ok(keys.contains(&key::to_vec(wanted, args.collation())).into());
     }
     match args.borrow(1, &mut Value::Missing)? {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pulkdb_value::{
-    ArrayBuilder, Document, DocumentBuilder, Error, Pattern, Result, Str, Value, ValueRef, bail, ensure,
-    error,
+    ArrayBuilder, Code, Document, DocumentBuilder, Error, Pattern, Result, Str, Value, ValueRef, bail,
+    ensure, error,
 };
 
 use super::string::{code_point_offset, count_code_points};
@@ -57,6 +57,7 @@ impl Patterns {
 
 fn compile(operator: &str, pattern: &str, flags: &str) -> Result<Pattern> {
     Pattern::new(pattern, flags).map_err(|error| match error.code().0 {
+        _ if error.is_interruption() || error.code() == Code::ExceededMemoryLimit => error,
         51108 => error!(51108, "{operator} {error}"),
         // The wording of the older PCRE2 in mongod.
         51091 if reason(&error) == "length of lookbehind assertion is not limited" => {

@@ -1,7 +1,8 @@
 //! Similarity of two vectors, each an array or a BinData vector.
 
-use pulkdb_value::{Result, Value, ValueRef, bail, ensure, error};
+use pulkdb_value::{Charge, Result, Value, ValueRef, bail, ensure, error};
 
+use super::convert::vector;
 use crate::call::Args;
 use crate::operator::{Named, Operands, Operator, complain, optional};
 use crate::parse::Parser;
@@ -13,11 +14,6 @@ pub(super) static OPERATORS: &[Operator] = &[
     Operator::custom("$similarityEuclidean", parse, |args| similarity(args, distance, |n| 1.0 / (1.0 + n)))
         .unfolded(),
 ];
-
-const VECTOR_SUBTYPE: u8 = 9;
-const INT8: u8 = 0x03;
-const PACKED_BIT: u8 = 0x10;
-const FLOAT32: u8 = 0x27;
 
 /// Whether to scale the answer into a score that grows with similarity.
 struct Score(bool);
@@ -76,47 +72,26 @@ fn similarity(args: &Args, measure: fn(&[f64], &[f64]) -> f64, to_score: fn(f64)
 }
 
 /// `None` stands for an item that is neither a number nor a boolean.
-fn components(args: &Args, vector: &Value) -> Result<Vec<Option<f64>>> {
+fn components(args: &Args, operand: &Value) -> Result<Vec<Option<f64>>> {
     let component = |item: ValueRef| item.as_f64().or(item.as_bool().map(f64::from));
-    match vector {
+    match operand {
         Value::Array(items) => Ok(items.refs().map(component).collect()),
-        Value::Binary(binary) if binary.subtype() == VECTOR_SUBTYPE => unpack(binary.data()),
+        Value::Binary(binary) if binary.subtype() == vector::VECTOR => {
+            // A bit grows to 16 bytes, and both operands are held.
+            let capacity = vector::capacity(binary.data());
+            Charge::check(2 * capacity * size_of::<Option<f64>>())?;
+            let mut components = Vec::with_capacity(capacity);
+            vector::for_each(binary.data(), false, |item| {
+                components.push(component(item));
+                Ok(())
+            })?;
+            Ok(components)
+        }
         other => Err(args.complain(
             (10413200, "Arguments to {op} must be arrays or binData vectors, but found type: {type}"),
             other,
         )),
     }
-}
-
-/// A BinData vector is its element type, the number of unused bits at its end, and its elements.
-fn unpack(vector: &[u8]) -> Result<Vec<Option<f64>>> {
-    let Some((&kind, rest)) = vector.split_first() else { return Ok(Vec::new()) };
-    ensure!(
-        matches!(kind, INT8 | PACKED_BIT | FLOAT32),
-        10506600,
-        "Invalid dType for provided BinData vector. Valid options are 0x10 for PACKED_BIT, 0x03 for INT8, or 0x27 for FLOAT32."
-    );
-    let (&padding, data) = rest.split_first().unwrap_or((&0, &[]));
-    ensure!(
-        padding <= if kind == PACKED_BIT { 7 } else { 0 },
-        10506606,
-        "Padding must be between 0 and 7 for PACKED_BIT vectors, or 0 otherwise"
-    );
-    Ok(match (kind, data.as_chunks()) {
-        (INT8, _) => data.iter().map(|byte| Some(byte.cast_signed().into())).collect(),
-        (FLOAT32, (floats, [])) => {
-            floats.iter().map(|bytes| Some(f32::from_le_bytes(*bytes).into())).collect()
-        }
-        (FLOAT32, _) => bail!(
-            10506602,
-            "BinData vector of type FLOAT32 was malformed - expected to have at least four bytes left to read a FLOAT32 \
-             array element."
-        ),
-        _ => {
-            let count = (8 * data.len()).saturating_sub(padding.into());
-            (0..count).map(|bit| Some((data[bit / 8] >> (7 - bit % 8) & 1).into())).collect()
-        }
-    })
 }
 
 fn dot_product(a: &[f64], b: &[f64]) -> f64 {

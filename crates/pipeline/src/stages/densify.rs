@@ -9,7 +9,7 @@ use pulkdb_expression::{
     Dependencies, SortPattern, TimeUnit, Zone, check_nesting, date_add, parse_field_path,
 };
 use pulkdb_value::{
-    Collation, Document, Path, Result, Row, Str, Type, Value, arguments, bail, compare, ensure, key,
+    Charge, Collation, Document, Path, Result, Row, Str, Type, Value, arguments, bail, compare, ensure, key,
 };
 
 use super::{SortStage, expect_spec};
@@ -180,7 +180,15 @@ impl Operation for Densify {
         }
         Ok(cursors::expand(
             input,
-            Densifying { stage: self, sequences, extent: None, ready: VecDeque::new(), generated: 0 },
+            Densifying {
+                stage: self,
+                sequences,
+                extent: None,
+                ready: VecDeque::new(),
+                generated: 0,
+                held: 0,
+                charge: Charge::default(),
+            },
         ))
     }
 
@@ -216,6 +224,9 @@ struct Densifying {
     extent: Option<(Value, Value)>,
     ready: VecDeque<Ready>,
     generated: usize,
+    /// About how many bytes `sequences` takes.
+    held: usize,
+    charge: Charge,
 }
 
 impl Densifying {
@@ -266,6 +277,8 @@ impl Expansion for Densifying {
                 if one_at_a_time {
                     self.end(run)?;
                 }
+                self.held += 2 * key.len() + size_of::<Sequence>();
+                self.charge.set(self.held)?;
                 self.sequences.insert(key.clone(), Sequence { template: Document::new(), next });
             }
             // Under a collation, the gap before a row spells its partition as that row does.
@@ -309,6 +322,7 @@ impl Expansion for Densifying {
             (0..self.sequences.len()).try_for_each(|place| self.advance(place, &end, inclusive, run))?;
         }
         self.sequences.clear();
+        self.held = 0;
         Ok(())
     }
 

@@ -140,7 +140,7 @@ impl Search for Lookup {
         self.equality.iter().for_each(|(local, _)| needs.add_field(&local.part(0).into()));
         self.variables.iter().for_each(|(_, _, value)| value.dependencies(needs));
         self.foreign.outer_dependencies(needs)?;
-        needs.variables.retain(|variable| self.variables.iter().all(|(_, own, _)| own != variable));
+        self.variables.iter().for_each(|(_, own, _)| _ = needs.variables.remove(own));
         Some(())
     }
 }
@@ -206,8 +206,10 @@ impl Started {
     fn find(&self, row: &Row, run: Run) -> Result<Box<dyn Cursor>> {
         let lookup = &*self.lookup;
         lookup.foreign.context.check_folding()?;
-        let bindings =
-            lookup.variables.iter().map(|(_, variable, value)| Ok((*variable, value.evaluate(row, run.cx)?)));
+        let bindings = lookup
+            .variables
+            .iter()
+            .map(|(_, variable, value)| Ok((*variable, value.evaluate_charged(row, run.cx)?)));
         let bindings: Vec<_> = bindings.collect::<Result<_>>()?;
         let rest: Vec<_> =
             self.bind(&self.rest, &bindings)?.into_iter().flat_map(|written| written.stages).collect();

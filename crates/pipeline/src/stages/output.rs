@@ -255,7 +255,7 @@ impl Merge {
     ) -> Result<UpdatePipeline> {
         let (row, mut environment) = (Row::from(incoming.clone()), self.environment.clone());
         for (name, expression) in &self.variables {
-            match expression.evaluate(&row, cx)? {
+            match expression.evaluate_charged(&row, cx)? {
                 Value::Missing => {}
                 value => environment = environment.define(name, value),
             }

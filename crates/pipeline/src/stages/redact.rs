@@ -77,7 +77,7 @@ impl Operation for Redact {
 
     fn dependencies(&self, needs: &mut Dependencies) -> Option<()> {
         self.verdict.dependencies(needs);
-        needs.variables.retain(|variable| *variable != self.current);
+        needs.variables.remove(&self.current);
         needs.whole_document = true;
         Some(())
     }

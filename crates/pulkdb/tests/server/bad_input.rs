@@ -113,9 +113,17 @@ mod under_a_memory_cap {
         Vec::from_iter((0..count).map(item)).join(", ")
     }
 
-    fn with_large_string() -> Capped {
+    fn array_of(bytes: usize) -> Array {
+        array![Binary::new(0, &vec![0; bytes])]
+    }
+
+    fn with_large_array() -> Capped {
         let mut capped = Capped::start();
-        capped.client.insert(DB, "c", &[doc! { "s": "x".repeat(5_000_000) }]).unwrap();
+        let bits = Binary::new(9, &[&[0x10, 0][..], &vec![0; 10_000_000]].concat());
+        capped
+            .client
+            .insert(DB, "c", &[doc! { "s": array_of(5_000_000), "small": array_of(60_000), "bits": bits }])
+            .unwrap();
         capped
     }
 
@@ -125,7 +133,7 @@ mod under_a_memory_cap {
 
     #[test]
     fn many_large_values_are_refused() {
-        let large = "{$concat: ['$s', '$s', '$s']}";
+        let large = "{$concatArrays: ['$s', '$s', '$s']}";
         let constant = large.replace("$s", "$$s");
         let binding = |count, value: &str| {
             let (variables, uses) = (
@@ -136,30 +144,38 @@ mod under_a_memory_cap {
         };
         let nested = (0..60).fold("1".to_owned(), |inner, _| format!("{{$cmp: [{large}, {inner}]}}"));
         let accumulators = |operator: &str| repeated(200, |n| format!("f{n}: {{{operator}: '$s'}}"));
-        let strings = parse(&format!("{{s: '', {}}}", repeated(200, |n| format!("v{n}: {constant}"))));
-        let seed = doc! { "s": "x".repeat(5_000_000) };
+        let variables = parse(&format!("{{s: '', {}}}", repeated(200, |n| format!("v{n}: {constant}"))));
+        let seed = doc! { "s": array_of(5_000_000) };
         for (command, code) in [
             (aggregate(&repeated(200, |_| format!("{{$set: {{a: {constant}}}}}"))).with("let", &seed), 146),
-            (doc! { "find": "c", "let": strings.with("s", seed.get("s")) }, 146),
+            (doc! { "find": "c", "let": variables.with("s", seed.get("s")) }, 146),
             (binding(200, large), 146),
-            (binding(10_000, "{$substrBytes: [{$toUpper: {$substrBytes: ['$s', 0, 60000]}}, 0, -1]}"), 146),
+            (binding(10_000, "['$small']"), 146),
             (evaluate(&nested), 146),
             (aggregate(&format!("{{$group: {{_id: 1, {}}}}}", accumulators("$push"))), 146),
             (aggregate(&format!("{{$group: {{_id: 1, {}}}}}", accumulators("$last"))), 146),
             (aggregate(&repeated(100, |_| format!("{{$set: {{a: [{large}, 1]}}}}, {{$unwind: '$a'}}"))), 146),
+            (
+                aggregate(&format!(
+                    "{{$lookup: {{from: 'c', let: {{{}}}, pipeline: [], as: 'x'}}}}",
+                    repeated(200, |n| format!("v{n}: {large}"))
+                )),
+                146,
+            ),
+            (evaluate("{$similarityCosine: ['$bits', '$bits']}"), 146),
             // What is shared, or given back, does not add up.
             (binding(200, "'$s'"), 0),
             (evaluate(&format!("[{}]", repeated(50, |_| format!("{{$type: {large}}}")))), 0),
         ] {
-            with_large_string().answers(&command, code);
+            with_large_array().answers(&command, code);
         }
     }
 
     #[test]
     fn many_large_rows_spill() {
-        let mut capped = with_large_string();
+        let mut capped = with_large_array();
         let rows = "{$set: {_id: {$range: [0, 150]}}}, {$unwind: '$_id'}";
-        let sizes = "{$group: {_id: {$strLenBytes: '$s'}}}";
+        let sizes = "{$group: {_id: {$size: '$s'}}}";
         capped.answers(
             &aggregate(&format!("{rows}, {{$group: {{_id: '$_id', s: {{$last: '$s'}}}}}}, {sizes}")),
             0,
@@ -181,6 +197,11 @@ mod under_a_memory_cap {
         let count = doc! { "count": "c", "query": doc! { "$or": Array::from_iter(&branches) } };
         assert_eq!(capped.client.run(DB, &count).unwrap().get("n"), Value::Int(60_000));
         capped.answers(&doc! { "delete": "c", "deletes": array![doc! { "q": doc! {}, "limit": 0 }] }, 0);
+        // So would the advice on an index for a scan with this many fields.
+        capped.answers(
+            &doc! { "find": "c", "filter": Document::from_iter((0..100_000).map(|n| (format!("f{n}"), 1))) },
+            0,
+        );
         let exclusions = Array::from_iter((0..40_000).map(|n| doc! { "a": doc! { "$ne": n } }));
         capped.answers(&doc! { "find": "c", "filter": doc! { "$and": exclusions } }, 0);
         let document = doc! { "a": Binary::new(0, &vec![1; 1_000_000]), "b": Array::from_iter(0..10_000) };

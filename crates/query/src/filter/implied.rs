@@ -24,9 +24,9 @@ fn implied(expression: &Expression, collation: Option<&Collation>) -> Option<Nod
         ("$in", [field, list]) => {
             let (path, values) = (field.as_field_path()?, list.as_constant()?.as_array()?.to_vec());
             // Where the path meets an array `$expr` sees an array, which equals none of these values.
-            values.iter().all(is_plain).then(|| {
-                Node::Field(path.clone(), Predicate::In(ValueSet::new(values, Vec::new(), collation)))
-            })
+            let set =
+                values.iter().all(is_plain).then(|| ValueSet::checked(values, Vec::new(), collation))?;
+            Some(Node::Field(path.clone(), Predicate::In(set.ok()?)))
         }
         (name, [left, right]) => {
             let comparison = Comparison::from_name(name)?;

@@ -3,33 +3,40 @@
 use std::sync::Arc;
 
 use pulkdb_value::{
-    Array, Code, Collation, Pattern, Result, Type, Value, ValueRef, bail, compare, display, equal, error,
-    sort,
+    Array, Charge, Code, Collation, Pattern, Result, Type, Value, ValueRef, bail, compare, display, equal,
+    error, sort,
 };
 
 /// The values and patterns of an `$in`. Cloning is cheap.
 #[derive(Clone)]
-pub struct ValueSet(Arc<(Vec<Value>, Vec<Pattern>)>);
+pub struct ValueSet(Arc<(Vec<Value>, Vec<Pattern>, Charge)>);
 
 impl ValueSet {
     pub fn new(mut values: Vec<Value>, patterns: Vec<Pattern>, collation: Option<&Collation>) -> Self {
         values.sort_by(|a, b| compare(a, b, collation));
-        Self::from_sorted(values, patterns, collation)
+        Self::from_sorted(values, patterns, collation, Charge::default())
     }
 
-    /// [`ValueSet::new`] for a list of any length, which stops when the operation does.
-    pub(super) fn checked(
+    /// [`ValueSet::new`] for a list of any length, which stops when the operation does, and is charged to it.
+    pub(crate) fn checked(
         mut values: Vec<Value>,
         patterns: Vec<Pattern>,
         collation: Option<&Collation>,
     ) -> Result<Self> {
+        let mut charge = Charge::default();
+        charge.set(size_of_val(&values[..]))?;
         sort::stable(&mut values, |a, b| compare(a, b, collation))?;
-        Ok(Self::from_sorted(values, patterns, collation))
+        Ok(Self::from_sorted(values, patterns, collation, charge))
     }
 
-    fn from_sorted(mut values: Vec<Value>, patterns: Vec<Pattern>, collation: Option<&Collation>) -> Self {
+    fn from_sorted(
+        mut values: Vec<Value>,
+        patterns: Vec<Pattern>,
+        collation: Option<&Collation>,
+        charge: Charge,
+    ) -> Self {
         values.dedup_by(|a, b| equal(&*a, &*b, collation));
-        Self(Arc::new((values, patterns)))
+        Self(Arc::new((values, patterns, charge)))
     }
 
     /// Ascending and distinct under the filter's collation.

@@ -258,7 +258,9 @@ fn properties(keyword: &Keyword) -> Result<Option<Check>> {
 
 fn property_pattern(source: &str) -> Result<Pattern> {
     Pattern::new(source, "").map_err(|fault| {
-        let cause = fault.message().trim_start_matches("Regular expression is invalid: ");
+        let Some(cause) = fault.message().strip_prefix("Regular expression is invalid: ") else {
+            return fault;
+        };
         error!(Code::BadValue, "Invalid regular expression: {cause}")
     })
 }

@@ -72,7 +72,7 @@ pub(super) fn add_to_set(Operand { value, environment, .. }: Operand) -> Result<
         ),
         _ => vec![value.clone()],
     };
-    let set = ValueSet::new(each.clone(), Vec::new(), environment.collation());
+    let set = ValueSet::checked(each.clone(), Vec::new(), environment.collation())?;
     Ok(ArrayModifier::AddToSet(each, set).into())
 }
 
@@ -100,7 +100,7 @@ pub(super) fn pull_all(Operand { value, environment, .. }: Operand) -> Result<Mo
     let Value::Array(values) = &value else {
         bail!(Code::BadValue, "$pullAll requires an array argument but was given a {}", value.kind());
     };
-    let set = ValueSet::new(values.to_vec(), Vec::new(), environment.collation());
+    let set = ValueSet::checked(values.to_vec(), Vec::new(), environment.collation())?;
     Ok(ArrayModifier::Pull(Condition::OneOf(set)).into())
 }
 

@@ -16,7 +16,7 @@ pub(super) mod binary;
 mod json;
 pub(super) mod number;
 pub(super) mod text;
-mod vector;
+pub(super) mod vector;
 
 pub(super) static OPERATORS: &[Operator] = &[
     Operator::named("$convert", &CONVERT, convert).prepare(prepare),

@@ -4,7 +4,7 @@ use pulkdb_value::{Array, ArrayBuilder, Binary, Result, ValueRef, bail, ensure};
 
 use crate::limits;
 
-const VECTOR: u8 = 9;
+pub(crate) const VECTOR: u8 = 9;
 const BITS: u8 = 0x10;
 const INT8: u8 = 0x03;
 const FLOAT32: u8 = 0x27;
@@ -44,9 +44,29 @@ pub(super) fn unpack(vector: &Binary, big_endian: bool) -> Result<Array> {
         241,
         "Conversion from binData to array is only supported for bindata with the vector subtype"
     );
-    let (kind, padding, data) = match *vector.data() {
-        [] => return Ok(Array::new()),
-        [_] => bail!(10506601, "binData length invalid"),
+    ensure!(vector.data().len() != 1, 10506601, "binData length invalid");
+    let mut items = ArrayBuilder::new();
+    for_each(vector.data(), big_endian, |item| limits::push("$convert", &mut items, item))?;
+    Ok(items.finish())
+}
+
+/// How many elements a vector has at most.
+pub(crate) fn capacity(vector: &[u8]) -> usize {
+    match vector.first() {
+        Some(&BITS) => vector.len() * 8,
+        Some(&FLOAT32) => vector.len() / 4,
+        _ => vector.len(),
+    }
+}
+
+pub(crate) fn for_each(
+    vector: &[u8],
+    big_endian: bool,
+    mut push: impl FnMut(ValueRef<'static>) -> Result<()>,
+) -> Result<()> {
+    let (kind, padding, data) = match *vector {
+        [] => return Ok(()),
+        [kind] => (kind, 0, &[][..]),
         [kind, padding, ref data @ ..] => (kind, usize::from(padding), data),
     };
     ensure!(
@@ -59,8 +79,6 @@ pub(super) fn unpack(vector: &Binary, big_endian: bool) -> Result<Array> {
         10506606,
         "Padding must be between 0 and 7 for PACKED_BIT vectors, or 0 otherwise"
     );
-    let mut items = ArrayBuilder::new();
-    let mut push = |item| limits::push("$convert", &mut items, item);
     match kind {
         BITS => (0..(data.len() * 8).saturating_sub(padding))
             .try_for_each(|bit| push(ValueRef::Bool(data[bit / 8] & 0x80 >> (bit % 8) != 0)))?,
@@ -76,5 +94,5 @@ pub(super) fn unpack(vector: &Binary, big_endian: bool) -> Result<Array> {
             floats.iter().try_for_each(|bytes| push(ValueRef::Double(float(*bytes).into())))?;
         }
     }
-    Ok(items.finish())
+    Ok(())
 }
