@@ -17,6 +17,7 @@ mod environment;
 mod evaluate;
 mod expression;
 mod fold;
+mod item_order;
 mod limits;
 mod operator;
 mod operators;
@@ -29,6 +30,7 @@ pub use accumulators::{Accumulator, AccumulatorSpec, Percentiles, Sum, accumulat
 pub use dependencies::Dependencies;
 pub use environment::{Environment, Variable};
 pub use expression::Expression;
+pub use item_order::ItemOrder;
 pub use limits::check_nesting;
 pub use operators::{hashed_index_key, minus, operator_names, plus, quotient, times};
 pub use parse::{check_field_name, parse_field_path};

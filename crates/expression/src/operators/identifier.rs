@@ -42,7 +42,7 @@ fn parse_create_object_id(name: &str, argument: &Value) -> Result<Operands> {
     Ok(Operands::default())
 }
 
-fn parse_empty(name: &str, argument: &Value, code: i32, otherwise: &str) -> Result<Operands> {
+pub(super) fn parse_empty(name: &str, argument: &Value, code: i32, otherwise: &str) -> Result<Operands> {
     let empty = match argument {
         Value::Document(arguments) => arguments.is_empty(),
         Value::Array(arguments) => arguments.is_empty(),

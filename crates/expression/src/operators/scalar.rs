@@ -2,19 +2,24 @@
 
 use md5::{Digest, Md5};
 use pulkdb_value::number::LONG_LIMIT;
-use pulkdb_value::{DocumentRef, Result, Type, Value, ValueRef, bail, doc, ensure};
+use pulkdb_value::{DocumentRef, Result, Type, Value, ValueRef, doc};
 
+use super::identifier::parse_empty;
 use crate::call::{Args, or_null};
 use crate::operator::Arity::Exactly;
-use crate::operator::{Operands, Operator};
-use crate::parse::Parser;
+use crate::operator::Operator;
 
 pub(super) static OPERATORS: &[Operator] = &[
     Operator::new("$binarySize", Exactly(1), binary_size),
     Operator::new("$bsonSize", Exactly(1), bson_size),
     Operator::new("$tsSecond", Exactly(1), |args| timestamp_half(args, 5687301, 32)),
     Operator::new("$tsIncrement", Exactly(1), |args| timestamp_half(args, 5687302, 0)),
-    Operator::custom("$rand", parse_rand, |_| Ok(fastrand::f64().into())).volatile(),
+    Operator::custom(
+        "$rand",
+        |_, name, argument| parse_empty(name, argument, 3040501, "does not currently accept arguments"),
+        |_| Ok(fastrand::f64().into()),
+    )
+    .volatile(),
     Operator::custom(
         "$toHashedIndexKey",
         |parser, _, input| Ok(vec![parser.parse(input)?].into()),
@@ -47,16 +52,6 @@ fn timestamp_half(args: &Args, code: i32, shift: u32) -> Result<Value> {
         other if other.is_nullish() => Ok(Value::Null),
         other => Err(args.complain((code, " Argument to {op} must be a timestamp, but is {type}"), other)),
     }
-}
-
-fn parse_rand(_: &Parser, _: &str, argument: &Value) -> Result<Operands> {
-    let given = match argument {
-        Value::Document(given) => given,
-        Value::Array(given) => given.as_document(),
-        _ => bail!(10065, "invalid parameter: expected an object ($rand)"),
-    };
-    ensure!(given.is_empty(), 3040501, "$rand does not currently accept arguments");
-    Ok(Operands::default())
 }
 
 fn to_hashed_index_key(args: &Args) -> Result<Value> {

@@ -1,11 +1,10 @@
 //! `$sortArray`, and the expressions that take one end of a sorted array.
-//!
-//! Unlike in `$sort`, a field that holds an array sorts as that array.
 
 use std::cmp::Ordering;
 
-use pulkdb_value::{Array, Collation, Path, Result, Value, ValueRef, bail, compare, ensure, sort};
+use pulkdb_value::{Array, Result, Value, ValueRef, bail, error, sort};
 
+use crate::ItemOrder;
 use crate::call::{Args, or_null};
 use crate::operator::{Named, Operands, Operator, optional, required};
 use crate::parse::Parser;
@@ -59,77 +58,26 @@ pub(super) static OPERATORS: &[Operator] = &[
     ),
 ];
 
-/// Paths with their directions. No path stands for the whole item.
-struct Order(Vec<(Option<Path>, bool)>);
-
-impl Order {
-    fn parse(sort_by: &Value) -> Result<Self> {
-        let descending = |direction: &Value| direction.as_f64().filter(|n| n.abs() == 1.0).map(|n| n < 0.0);
-        let fields = match sort_by {
-            Value::Missing => return Ok(Self(vec![(None, false)])),
-            Value::Document(fields) => fields,
-            number if number.is_number() => match descending(number) {
-                Some(descending) => return Ok(Self(vec![(None, descending)])),
-                None => bail!(2942506, "The $sort element value must be either 1 or -1"),
-            },
-            _ => bail!(
-                2942507,
-                "The $sort is invalid: use 1/-1 to sort the whole element, or {{field:1/-1}} to sort embedded fields"
-            ),
-        };
-        ensure!(
-            !fields.is_empty(),
-            2942505,
-            "BadValue: The sort pattern is empty when it should be a set of fields."
-        );
-        let keys = fields.iter().map(|(name, direction)| {
-            let Some(descending) = descending(&direction) else {
-                bail!(2942505, "BadValue: The sort element value must be either 1 or -1")
-            };
-            ensure!(!name.is_empty(), 2942505, "BadValue: The sort field cannot be empty");
-            ensure!(
-                !name.split('.').any(str::is_empty),
-                2942505,
-                "BadValue: The sort field is a dotted field but has an empty part: {name}"
-            );
-            Ok((Some(Path::new(name)), descending))
-        });
-        keys.collect::<Result<_>>().map(Self)
+fn parse_order(sort_by: &Value) -> Result<ItemOrder> {
+    if sort_by.is_missing() {
+        return Ok(ItemOrder::ascending());
     }
-
-    fn compare(&self, a: ValueRef, b: ValueRef, collation: Option<&Collation>) -> Ordering {
-        let mut orders = self.0.iter().map(|(path, descending)| {
-            let order = match path {
-                Some(path) => compare(field(a, path), field(b, path), collation),
-                None => compare(a, b, collation),
-            };
-            if *descending { order.reverse() } else { order }
-        });
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    }
-}
-
-/// Below the item itself, a path enters an array only by position.
-fn field<'a>(item: ValueRef<'a>, path: &Path) -> ValueRef<'a> {
-    let start = item.as_document().map_or(ValueRef::Missing, ValueRef::Document);
-    let found = path.parts().fold(start, |value, part| match value {
-        ValueRef::Document(document) => document.get(part),
-        ValueRef::Array(array) => array.as_document().get(part),
-        _ => ValueRef::Missing,
-    });
-    if found.is_missing() { ValueRef::Null } else { found }
+    ItemOrder::parse(sort_by.as_ref()).map_err(|fault| match sort_by {
+        Value::Document(_) => error!(2942505, "BadValue: {fault}"),
+        other => fault.with_code(if other.is_number() { 2942506 } else { 2942507 }),
+    })
 }
 
 /// `sortBy` is the last of the fields; the others become the operands.
 fn parse(named: &Named, parser: &Parser, name: &str, argument: &Value) -> Result<Operands> {
     let mut given = named.gather(name, argument)?;
-    let order = Order::parse(&given.pop().unwrap_or_default())?;
+    let order = parse_order(&given.pop().unwrap_or_default())?;
     let operands = given.iter().map(|operand| parser.parse(operand)).collect::<Result<Vec<_>>>()?;
     Ok(Operands::from(operands).with_prepared(order))
 }
 
 fn comparison<'a>(args: &'a Args) -> impl Fn(&ValueRef, &ValueRef) -> Ordering + 'a {
-    let order = args.prepared::<Order>();
+    let order = args.prepared::<ItemOrder>();
     move |a, b| order.map_or(Ordering::Equal, |order| order.compare(*a, *b, args.collation()))
 }
 

@@ -1,12 +1,12 @@
 //! The operators that add to an array or take from it.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
+use pulkdb_expression::ItemOrder;
 use pulkdb_value::arguments::exact_integer;
 use pulkdb_value::{
-    Array, ArrayBuilder, ArrayRef, Code, Collation, Document, Path, Result, Value, ValueRef, bail, compare,
-    ensure, equal, error, sort,
+    Array, ArrayBuilder, ArrayRef, Code, Collation, Document, Result, Value, ValueRef, bail, ensure, equal,
+    error, sort,
 };
 
 use super::edit::Edit;
@@ -31,8 +31,7 @@ pub(super) struct Push {
     each: Vec<Value>,
     position: Option<i64>,
     slice: Option<i64>,
-    /// Each key's path, or `None` for the whole element, and whether it descends.
-    sort: Vec<(Option<Path>, bool)>,
+    sort: Option<ItemOrder>,
 }
 
 /// Which elements `$pull` and `$pullAll` remove.
@@ -225,14 +224,15 @@ impl Push {
             }),
         };
         let slice = whole_number("$slice", " but was given type")?;
-        let sort = parse_sort(clauses.get_ref("$sort"))?;
+        let sort =
+            clauses.contains("$sort").then(|| ItemOrder::parse(clauses.get_ref("$sort"))).transpose()?;
         Ok(Self { each, slice, sort, position: whole_number("$position", ", not of type")? })
     }
 
     fn apply(&self, array: Option<ArrayRef>, collation: Option<&Collation>) -> Result<Option<Edit>> {
         // Change streams report a `$push` onto an empty array as a new array.
         let array = array.filter(|array| !array.is_empty() || self.each.is_empty());
-        if self.position.is_none() && self.slice.is_none() && self.sort.is_empty() {
+        if self.position.is_none() && self.slice.is_none() && self.sort.is_none() {
             return Ok(append(array, self.each.clone()));
         }
         let mut items: Vec<ValueRef> = array.into_iter().flat_map(ArrayRef::iter).collect();
@@ -244,63 +244,15 @@ impl Push {
         };
         let kept = self.slice.map_or(usize::MAX, |count| count.unsigned_abs() as usize);
         let dropped = (length + self.each.len()).saturating_sub(kept);
-        let sorts = !self.sort.is_empty() && length + self.each.len() > 0;
-        if (at > length || self.each.is_empty()) && dropped == 0 && !sorts {
+        let order = self.sort.as_ref().filter(|_| length + self.each.len() > 0);
+        if (at > length || self.each.is_empty()) && dropped == 0 && order.is_none() {
             return Ok(append(array, self.each.clone()));
         }
         items.splice(at.min(length)..at.min(length), self.each.iter().map(Value::as_ref));
-        if sorts {
-            sort::stable(&mut items, |a, b| self.order(*a, *b, collation))?;
+        if let Some(order) = order {
+            sort::stable(&mut items, |a, b| order.compare(*a, *b, collation))?;
         }
         let skipped = if self.slice.is_some_and(|count| count < 0) { dropped } else { 0 };
         Ok(Some(Edit::Set(items.iter().skip(skipped).take(kept).collect::<Array>().into())))
-    }
-
-    fn order(&self, a: ValueRef, b: ValueRef, collation: Option<&Collation>) -> Ordering {
-        let by_key = |(path, descending): &(Option<Path>, bool)| {
-            let order = compare(sort_key(a, path.as_ref()), sort_key(b, path.as_ref()), collation);
-            if *descending { order.reverse() } else { order }
-        };
-        self.sort.iter().map(by_key).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    }
-}
-
-/// Unlike a query's sort, this takes an array as it is. What is missing sorts as null.
-fn sort_key<'a>(item: ValueRef<'a>, path: Option<&Path>) -> ValueRef<'a> {
-    let Some(path) = path else { return item };
-    let start = if item.as_document().is_some() { item } else { ValueRef::Missing };
-    let key = path.parts().fold(start, |value, part| match value {
-        ValueRef::Document(document) => document.get(part),
-        ValueRef::Array(array) => array.as_document().get(part),
-        _ => ValueRef::Missing,
-    });
-    if key.is_missing() { ValueRef::Null } else { key }
-}
-
-fn parse_sort(sort: ValueRef) -> Result<Vec<(Option<Path>, bool)>> {
-    let descends = |direction: ValueRef, subject: &str| {
-        let direction = direction.as_f64().filter(|direction| direction.abs() == 1.0);
-        direction
-            .map(|direction| direction < 0.0)
-            .ok_or_else(|| error!(Code::BadValue, "The {subject} element value must be either 1 or -1"))
-    };
-    let key = |(name, direction): (&str, ValueRef)| {
-        let descending = descends(direction, "sort")?;
-        ensure!(!name.is_empty(), Code::BadValue, "The sort field cannot be empty");
-        let is_whole = name.split('.').all(|part| !part.is_empty());
-        ensure!(is_whole, Code::BadValue, "The sort field is a dotted field but has an empty part: {name}");
-        Ok((Some(Path::new(name)), descending))
-    };
-    match sort {
-        ValueRef::Missing => Ok(Vec::new()),
-        ValueRef::Document(keys) if keys.is_empty() => {
-            bail!(Code::BadValue, "The sort pattern is empty when it should be a set of fields.")
-        }
-        ValueRef::Document(keys) => keys.iter().map(key).collect(),
-        direction if direction.is_number() => Ok(vec![(None, descends(direction, "$sort")?)]),
-        _ => bail!(
-            Code::BadValue,
-            "The $sort is invalid: use 1/-1 to sort the whole element, or {{field:1/-1}} to sort embedded fields"
-        ),
     }
 }
