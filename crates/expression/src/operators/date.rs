@@ -121,13 +121,13 @@ fn parse_part(parser: &Parser, name: &'static str, argument: &Value) -> Result<O
     Ok(operands.into())
 }
 
-#[inline]
 /// A long, unlike every other part.
 fn iso_week_year(args: &Args) -> Result<Value> {
     let year = local_part(args, |time| time.day().iso_week().0)?;
     Ok(year.as_exact_i64().map_or(year, Value::Long))
 }
 
+#[inline]
 fn local_part(args: &Args, part: impl Fn(LocalTime) -> i64) -> Result<Value> {
     let date = args.get(0)?;
     if date.is_nullish() {

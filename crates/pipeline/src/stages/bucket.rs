@@ -83,10 +83,10 @@ fn bucket(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
         "$bucket has too many boundaries for the size of its 'groupBy' expression"
     );
     let literal = |value: &Value| doc! { "$const": value.clone().or_null() };
-    let branches = boundaries.windows(2).map(|range| {
-        let above = doc! { "$gte": array![group_by, literal(&range[0])] };
-        let below = doc! { "$lt": array![group_by, literal(&range[1])] };
-        doc! { "case": doc! { "$and": array![above, below] }, "then": literal(&range[0]) }
+    let branches = boundaries.array_windows().map(|[lower, upper]| {
+        let above = doc! { "$gte": array![group_by, literal(lower)] };
+        let below = doc! { "$lt": array![group_by, literal(upper)] };
+        doc! { "case": doc! { "$and": array![above, below] }, "then": literal(lower) }
     });
     let switch = doc! { "branches": branches.collect::<Array>(), "default": default.as_ref().map(literal) };
     let mut group = DocumentBuilder::new();
@@ -117,7 +117,7 @@ fn parse_boundaries(
         40192,
         "The $bucket 'boundaries' field must have at least 2 values, but found {count} value(s)."
     );
-    for (at, (lower, upper)) in boundaries.iter().zip(&boundaries[1..]).enumerate() {
+    for (at, [lower, upper]) in boundaries.array_windows().enumerate() {
         ensure!(
             lower.kind().rank() == upper.kind().rank(),
             40193,

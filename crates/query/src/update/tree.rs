@@ -73,7 +73,7 @@ pub(super) enum Step<'a> {
 
 impl<'a> Step<'a> {
     pub fn parse(part: &'a str) -> Self {
-        match part.strip_prefix("$[").and_then(|rest| rest.strip_suffix(']')) {
+        match part.strip_circumfix("$[", ']') {
             Some(identifier) => Self::Elements(identifier),
             None if part == "$" => Self::Positional,
             None => Self::Field(part),

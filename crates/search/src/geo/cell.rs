@@ -39,7 +39,7 @@ pub struct CellId(u64);
 
 impl CellId {
     fn final_bit(self) -> u64 {
-        self.0 & self.0.wrapping_neg()
+        self.0.isolate_lowest_one()
     }
 
     /// The cell's number as an index holds it. No cell's descendants straddle the sign.

@@ -54,7 +54,8 @@ pub(super) struct Chain {
 
 impl Chain {
     pub fn new(vertices: Vec<Vector>) -> Self {
-        let balls = vertices.windows(2).map(|ends| Ball::around(Edge(ends[0], ends[1]))).collect::<Vec<_>>();
+        let balls =
+            vertices.array_windows().map(|&[from, to]| Ball::around(Edge(from, to))).collect::<Vec<_>>();
         let merge = |balls: &[Ball], group: usize| -> Vec<Ball> {
             balls.chunks(group).filter_map(|group| group.iter().copied().reduce(Ball::union)).collect()
         };

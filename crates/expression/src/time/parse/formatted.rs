@@ -87,12 +87,12 @@ impl<'a> Reader<'a> {
             b'V' => {
                 let week = self.number(2).ok_or("A two digit ISO week could not be found")?;
                 self.iso[1] = Some(week);
-                (1..=53).contains(&week).then_some(()).ok_or("ISO Week must be between 1 and 53")?;
+                (1..=53).contains(&week).ok_or("ISO Week must be between 1 and 53")?;
             }
             b'u' => {
                 let weekday = self.number(1).ok_or("A single digit day of week could not be found")?;
                 self.iso[2] = Some(weekday);
-                (1..=7).contains(&weekday).then_some(()).ok_or("Day of week must be between 1 and 7")?;
+                (1..=7).contains(&weekday).ok_or("Day of week must be between 1 and 7")?;
             }
             b'b' | b'B' => {
                 let word = prefix(self.rest(), u8::is_ascii_alphabetic);

@@ -148,8 +148,8 @@ fn parse_inputs(
         check_in_transaction(context.kind("$unionWith")?)?;
     }
     inputs.sort_by(|a, b| a.name.cmp(&b.name));
-    if let Some(pair) = inputs.windows(2).find(|pair| pair[0].name == pair[1].name) {
-        bail!(9921000, "{stage} pipeline names must be unique, but found duplicate name '{}'.", pair[0].name);
+    if let Some([first, _]) = inputs.array_windows().find(|[a, b]| a.name == b.name) {
+        bail!(9921000, "{stage} pipeline names must be unique, but found duplicate name '{}'.", first.name);
     }
     Ok(inputs)
 }

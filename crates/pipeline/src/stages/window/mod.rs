@@ -97,7 +97,7 @@ fn parse(argument: &Value, context: &ParseContext) -> Result<Vec<Stage>> {
     let mut paths: Vec<Vec<&str>> = outputs.iter().map(|(path, _)| path.parts().collect()).collect();
     paths.sort();
     ensure!(
-        paths.windows(2).all(|pair| !pair[1].starts_with(&pair[0])),
+        paths.array_windows().all(|[earlier, later]| !later.starts_with(earlier)),
         6307900,
         "$setWindowFields 'output' specification contains two conflicting paths"
     );
