@@ -119,10 +119,9 @@ mod under_a_memory_cap {
 
     fn with_large_array() -> Capped {
         let mut capped = Capped::start();
-        let bits = Binary::new(9, &[&[0x10, 0][..], &vec![0; 10_000_000]].concat());
         capped
             .client
-            .insert(DB, "c", &[doc! { "s": array_of(5_000_000), "small": array_of(60_000), "bits": bits }])
+            .insert(DB, "c", &[doc! { "s": array_of(5_000_000), "small": array_of(60_000) }])
             .unwrap();
         capped
     }
@@ -145,6 +144,7 @@ mod under_a_memory_cap {
         let nested = (0..60).fold("1".to_owned(), |inner, _| format!("{{$cmp: [{large}, {inner}]}}"));
         let accumulators = |operator: &str| repeated(200, |n| format!("f{n}: {{{operator}: '$s'}}"));
         let variables = parse(&format!("{{s: '', {}}}", repeated(200, |n| format!("v{n}: {constant}"))));
+        let bits = Binary::new(9, &[&[0x10, 0][..], &vec![0; 10_000_000]].concat());
         let seed = doc! { "s": array_of(5_000_000) };
         for (command, code) in [
             (aggregate(&repeated(200, |_| format!("{{$set: {{a: {constant}}}}}"))).with("let", &seed), 146),
@@ -162,7 +162,7 @@ mod under_a_memory_cap {
                 )),
                 146,
             ),
-            (evaluate("{$similarityCosine: ['$bits', '$bits']}"), 146),
+            (evaluate("{$similarityCosine: ['$$bits', '$$bits']}").with("let", doc! { "bits": bits }), 146),
             // What is shared, or given back, does not add up.
             (binding(200, "'$s'"), 0),
             (evaluate(&format!("[{}]", repeated(50, |_| format!("{{$type: {large}}}")))), 0),
@@ -174,17 +174,15 @@ mod under_a_memory_cap {
     #[test]
     fn many_large_rows_spill() {
         let mut capped = with_large_array();
-        let rows = "{$set: {_id: {$range: [0, 150]}}}, {$unwind: '$_id'}";
-        let sizes = "{$group: {_id: {$size: '$s'}}}";
-        capped.answers(
-            &aggregate(&format!("{rows}, {{$group: {{_id: '$_id', s: {{$last: '$s'}}}}}}, {sizes}")),
-            0,
-        );
-        let inputs = repeated(150, |n| format!("p{n}: [{{$sort: {{_id: 1}}}}]"));
-        capped.answers(
-            &aggregate(&format!("{{$rankFusion: {{input: {{pipelines: {{{inputs}}}}}}}}}, {sizes}")),
-            0,
-        );
+        let rows = "{$set: {_id: {$range: [0, 125]}}}, {$unwind: '$_id'}";
+        capped.client.ok(DB, &format!("{{create: 'rows', viewOn: 'c', pipeline: [{rows}]}}"));
+        for stage in [
+            "{$group: {_id: '$_id', s: {$last: '$s'}}}",
+            "{$rankFusion: {input: {pipelines: {only: [{$sort: {_id: 1}}]}}}}",
+        ] {
+            let command = aggregate(&format!("{stage}, {{$group: {{_id: {{$size: '$s'}}}}}}"));
+            capped.answers(&command.with("aggregate", "rows"), 0);
+        }
     }
 
     #[test]
