@@ -40,6 +40,7 @@ pub struct UpdateSpec<'a> {
     pub array_filters: &'a [Document],
     pub constants: Option<&'a Document>,
     pub upsert: bool,
+    pub keep_empty_timestamps: bool,
 }
 
 #[derive(Default)]
@@ -82,7 +83,7 @@ struct Compiled {
 enum Change {
     Delete,
     Update(Update),
-    Pipeline(UpdatePipeline),
+    Pipeline { pipeline: UpdatePipeline, stamps_time: bool },
 }
 
 impl Statement<'_> {
@@ -210,9 +211,9 @@ impl Statement<'_> {
     fn upsert(&self, txn: &mut Txn, compiled: &Compiled, cx: &Context) -> Result<Outcome> {
         let document = match &compiled.change {
             Change::Update(update) if self.upserts() => update.upsert(&compiled.filter, cx)?,
-            Change::Pipeline(pipeline) if self.upserts() => {
+            Change::Pipeline { pipeline, stamps_time } if self.upserts() => {
                 let seed = upsert_seed(&compiled.filter, cx)?;
-                finish_upsert(&finish_replacement(&seed, &pipeline.apply(&seed, cx)?)?)?
+                finish_upsert(&finish_replacement(&seed, &pipeline.apply(&seed, cx)?, *stamps_time)?)?
             }
             _ => return Ok(Outcome::default()),
         };
@@ -281,6 +282,7 @@ struct Chunk {
 
 impl UpdateSpec<'_> {
     fn compile(&self, statement: &Statement, environment: &Environment) -> Result<Change> {
+        let stamps_time = !self.keep_empty_timestamps;
         match self.change {
             Value::Document(change) => {
                 ensure!(
@@ -288,7 +290,8 @@ impl UpdateSpec<'_> {
                     51198,
                     "Constant values may only be specified for pipeline updates"
                 );
-                let update = Update::parse(change, self.array_filters, environment)?;
+                let mut update = Update::parse(change, self.array_filters, environment)?;
+                update.stamps_time = stamps_time;
                 ensure!(
                     !(statement.multi && update.is_replacement()),
                     Code::FailedToParse,
@@ -305,7 +308,8 @@ impl UpdateSpec<'_> {
                 let constants = self.constants.iter().flat_map(|constants| constants.iter());
                 let environment =
                     constants.fold(environment.clone(), |scope, (name, value)| scope.define(name, value));
-                Ok(Change::Pipeline(UpdatePipeline::parse(stages, statement.namespace, &environment)?))
+                let pipeline = UpdatePipeline::parse(stages, statement.namespace, &environment)?;
+                Ok(Change::Pipeline { pipeline, stamps_time })
             }
             _ => bail!(Code::FailedToParse, "Update argument must be either an object or an array"),
         }
@@ -339,8 +343,8 @@ impl Compiled {
             Change::Update(update) => {
                 update.apply(old, &self.filter, cx)?.map(|new| (new.document.clone(), new.description()))
             }
-            Change::Pipeline(pipeline) => {
-                let new = finish_replacement(old, &pipeline.apply(old, cx)?)?;
+            Change::Pipeline { pipeline, stamps_time } => {
+                let new = finish_replacement(old, &pipeline.apply(old, cx)?, *stamps_time)?;
                 (new != *old).then(|| (new.clone(), describe_difference(old, &new)))
             }
         })

@@ -265,7 +265,7 @@ fn merge_one(
         }
         _ => return Ok(()),
     };
-    let new = finish_replacement(old, &new)?;
+    let new = finish_replacement(old, &new, true)?;
     if new == *old { Ok(()) } else { Writer::new(txn, collection).under(cx).replace(&existing, &new) }
 }
 

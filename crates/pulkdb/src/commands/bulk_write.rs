@@ -152,7 +152,7 @@ fn bulk_write(op: &mut Operation) -> Result<Document> {
         writes.chunk_by(|a, b| a.0 == b.0 && matches!((&a.1, &b.1), (Write::Insert(_), Write::Insert(_))))
     {
         op.cx.check()?;
-        match group[0].1.statement(group[0].0, &base, options.r#let.as_ref()) {
+        match group[0].1.statement(group[0].0, &base, &options) {
             Some(statement) => modify(op, index, &statement, &mut tally)?,
             None => insert(op, index, group, &options, &mut tally)?,
         }
@@ -179,7 +179,7 @@ impl Write {
         &'a self,
         namespace: &'a Namespace,
         base: &'a Environment,
-        variables: Option<&'a Document>,
+        options: &'a BulkWrite,
     ) -> Option<Statement<'a>> {
         let (command, filter, multi, hint, collation, update) = match self {
             Self::Insert(_) => return None,
@@ -189,13 +189,14 @@ impl Write {
         Some(Statement {
             command,
             namespace,
-            settings: Settings { base, collation: collation.as_ref(), variables },
+            settings: Settings { base, collation: collation.as_ref(), variables: options.r#let.as_ref() },
             filter,
             update: update.map(|it| UpdateSpec {
                 change: &it.update_mods,
                 array_filters: &it.array_filters,
                 constants: it.constants.as_ref(),
                 upsert: it.upsert,
+                keep_empty_timestamps: options.bypass_empty_ts_replacement,
             }),
             multi,
             sort: update.and_then(|it| it.sort.as_ref()),

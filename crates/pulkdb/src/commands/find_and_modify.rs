@@ -29,7 +29,7 @@ arguments! {
         new: Flag,
         r#let: Option<Document>,
         _bypass_document_validation: Flag,
-        _bypass_empty_ts_replacement: Option<bool>,
+        bypass_empty_ts_replacement: bool = false,
         _stmt_id: Option<i32>,
     }
 }
@@ -72,6 +72,7 @@ impl FindAndModify {
                 array_filters,
                 constants: None,
                 upsert: self.upsert.0,
+                keep_empty_timestamps: self.bypass_empty_ts_replacement,
             }),
             multi: false,
             sort: self.sort.as_ref(),

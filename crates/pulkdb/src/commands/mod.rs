@@ -9,6 +9,7 @@ mod clock;
 pub mod collections;
 mod cursors;
 mod default_concerns;
+mod distinct;
 mod explain;
 mod find_and_modify;
 mod fixtures;
@@ -55,6 +56,7 @@ static FAMILIES: &[&[Command]] = &[
     integrity::COMMANDS,
     map_reduce::COMMANDS,
     parameters::COMMANDS,
+    distinct::COMMANDS,
     read::COMMANDS,
     replica_set::COMMANDS,
     sessions::COMMANDS,

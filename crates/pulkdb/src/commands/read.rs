@@ -1,15 +1,10 @@
-//! `find`, `count` and `distinct`.
+//! `find` and `count`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pulkdb_engine::{Collection, Find, Settings, Wanted};
-use pulkdb_pipeline::{Run, cursors};
 use pulkdb_value::arguments::{Switch, exact_integer};
-use pulkdb_value::{
-    Array, Code, Document, Error, MAX_DOCUMENT_SIZE, Path, Result, Str, Value, ValueRef, arguments, doc,
-    ensure, equal, key,
-};
+use pulkdb_value::{Code, Document, Error, Result, Value, arguments, doc, ensure, equal};
 
 use crate::auth::Action;
 use crate::dispatch::{Command, Ending, Operation, check_hint};
@@ -23,12 +18,6 @@ pub const COMMANDS: &[Command] = &[
         .stable()
         .explainable(),
     Command::new("count", count).needs(&[Action::Find]).reads_without_snapshot().stable().explainable(),
-    Command::new("distinct", distinct)
-        .parsed_as("distinctCommandRequest")
-        .needs(&[Action::Find])
-        .reads()
-        .in_transactions()
-        .explainable(),
 ];
 
 /// The size of a first batch when the client names none.
@@ -159,63 +148,4 @@ fn count(op: &mut Operation) -> Result<Document> {
         return find.explain(&txn, verbosity, &op.cx);
     }
     Ok(doc! { "n": Value::integer(find.count(&txn, &op.cx)? as i64) })
-}
-
-fn distinct(op: &mut Operation) -> Result<Document> {
-    arguments! {
-        struct Distinct { key: Str, query: Document = Document::new(), collation: Option<Document>, hint: Option<Value> }
-    }
-    let namespace = op.namespace()?;
-    let Distinct { key, query, collation, hint } = op.arguments()?;
-    ensure!(!key.contains('\0'), 31032, "Key field cannot contain an embedded null byte");
-    let (path, txn) = (Path::new(&key), op.access.read()?);
-    let base = op.environment(&txn).without_clock();
-    let settings = Settings { base: &base, collation: collation.as_ref(), variables: None };
-    let find =
-        Find { hint: check_hint(hint)?, ..Find::new(&namespace, settings, query, Wanted::Distinct(&path)) };
-    if let Some(verbosity) = op.explain {
-        return find.explain(&txn, verbosity, &op.cx);
-    }
-    let collation = settings.environment(txn.collection(&namespace)?.as_deref(), &op.cx)?.collation;
-    let (mut values, mut size, mut encoded) = (BTreeMap::new(), 0, Vec::new());
-    cursors::for_each(&mut *find.open(&txn, &op.cx)?, Run { cx: &op.cx, source: &txn }, |row| {
-        visit_values(ValueRef::Document(row.document.as_ref()), &path, 0, &mut |value| {
-            encoded.clear();
-            key::encode(value, collation.as_ref(), &mut encoded);
-            if !values.contains_key(&encoded) {
-                size += value.size() + 8;
-                values.insert(encoded.clone(), value.to_value());
-            }
-        });
-        ensure!(size <= MAX_DOCUMENT_SIZE, 17217, "distinct too big, 16mb cap");
-        Ok(())
-    })
-    .map_err(|fault| {
-        fault.context(format_args!("Executor error during distinct command on namespace: {namespace}"))
-    })?;
-    let time = op.access.snapshot.as_ref().map(|snapshot| Value::Timestamp(snapshot.position().0));
-    // mongod answers for a view by way of an aggregation, and then `ok` is an integer.
-    if txn.collection(&namespace)?.is_some_and(|collection| collection.view_definition().is_some()) {
-        op.trailer = op.trailer.with("ok", 1);
-    }
-    Ok(doc! { "values": values.values().collect::<Array>(), "atClusterTime": time })
-}
-
-/// The values that the path reaches from its part `depth` on. An array at its end gives its elements.
-fn visit_values(value: ValueRef, path: &Path, depth: usize, visit: &mut dyn FnMut(ValueRef)) {
-    let part = (depth < path.depth()).then(|| path.part(depth));
-    match (value, part) {
-        (ValueRef::Missing, _) => {}
-        (ValueRef::Array(array), None) => array.iter().for_each(visit),
-        (_, None) => visit(value),
-        (ValueRef::Document(fields), Some(part)) => visit_values(fields.get(part), path, depth + 1, visit),
-        (ValueRef::Array(array), Some(part)) => match Path::position(part) {
-            Some(position) => visit_values(array.get(position), path, depth + 1, visit),
-            None => array
-                .iter()
-                .filter(|item| item.as_document().is_some())
-                .for_each(|item| visit_values(item, path, depth, visit)),
-        },
-        _ => {}
-    }
 }

@@ -200,6 +200,7 @@ fn update(op: &mut Operation) -> Result<Document> {
             array_filters: &update.array_filters,
             constants: update.c.as_ref(),
             upsert: update.upsert,
+            keep_empty_timestamps: batch.bypass_empty_ts_replacement,
         }),
         multi: update.multi,
         sort: update.sort.as_ref(),

@@ -30,6 +30,8 @@ use crate::Filter;
 pub struct Update {
     kind: Kind,
     collation: Option<Collation>,
+    /// Whether a top-level `Timestamp(0, 0)` of a replacement becomes the present.
+    pub stamps_time: bool,
 }
 
 enum Kind {
@@ -64,7 +66,7 @@ impl Update {
             }
             _ => Kind::Replacement(update.clone()),
         };
-        Ok(Self { kind, collation: environment.collation().cloned() })
+        Ok(Self { kind, collation: environment.collation().cloned(), stamps_time: true })
     }
 
     pub fn is_replacement(&self) -> bool {
@@ -82,7 +84,7 @@ impl Update {
             // Like mongod, this counts a replacement that only leaves out `_id` as a change.
             Kind::Replacement(replacement) if replacement == original => Ok(None),
             Kind::Replacement(replacement) => {
-                Ok(Some(Updated { document: replace(original, replacement)?, original, edits: None }))
+                Ok(Some(Updated { document: self.replace(original, replacement)?, original, edits: None }))
             }
             Kind::Operators(operators) => {
                 let mut walk = Walk::new(original.as_ref(), &operators.array_filters, cx);
@@ -98,7 +100,7 @@ impl Update {
     pub fn upsert(&self, filter: &Filter, cx: &Context) -> Result<Document> {
         match &self.kind {
             Kind::Replacement(replacement) => {
-                finish_upsert(&replace(&upsert::id_seed(filter)?, replacement)?)
+                finish_upsert(&self.replace(&upsert::id_seed(filter)?, replacement)?)
             }
             Kind::Operators(operators) => {
                 let seed = upsert_seed(filter, cx)?;
@@ -136,9 +138,9 @@ impl Update {
             edits: Some(edits),
         }))
     }
-}
 
-fn replace(original: &Document, replacement: &Document) -> Result<Document> {
-    storable::check_dollar_fields(replacement.as_ref(), "", |_| true)?;
-    finish_replacement(original, replacement)
+    fn replace(&self, original: &Document, replacement: &Document) -> Result<Document> {
+        storable::check_dollar_fields(replacement.as_ref(), "", |_| true)?;
+        finish_replacement(original, replacement, self.stamps_time)
+    }
 }

@@ -138,8 +138,8 @@ pub fn finish_upsert(document: &Document) -> Result<Document> {
 }
 
 /// Checks a whole new version of `original`, as a replacement or an update pipeline makes, and
-/// gives it the original's `_id` if it has none.
-pub fn finish_replacement(original: &Document, replacement: &Document) -> Result<Document> {
+/// gives it the original's `_id` if it has none. `stamp_time` is as in [`finish_insert`].
+pub fn finish_replacement(original: &Document, replacement: &Document, stamp_time: bool) -> Result<Document> {
     let (old, new) = (original.get_ref("_id"), replacement.get_ref("_id"));
     check_id(new)?;
     check_nesting(ValueRef::Document(replacement.as_ref()), Some(MAX_STORED_DEPTH))?;
@@ -149,5 +149,5 @@ pub fn finish_replacement(original: &Document, replacement: &Document) -> Result
         "After applying the update, the (immutable) field '_id' was found to have been altered to _id: {new}"
     );
     let id = if new.is_missing() { old } else { new };
-    check_size(with_leading_id(id, replacement, true), old.is_missing())
+    check_size(with_leading_id(id, replacement, stamp_time), old.is_missing())
 }

@@ -179,6 +179,11 @@ impl Leaf {
         self.data.len() - self.garbage
     }
 
+    /// The same, with what it takes to count one more reference to each shared value.
+    pub fn copy_cost(&self) -> usize {
+        self.packed_bytes() + self.shared.len().min(self.len()) * MAX_INLINE / 4
+    }
+
     /// The memory taken by one entry.
     pub fn entry_bytes(&self, at: usize) -> usize {
         Self::bytes_for(self.key(at), self.value(at).bytes().unwrap_or_default())

@@ -179,7 +179,7 @@ impl Node {
                     leaf.insert(at, key, value);
                 }
                 *bytes += leaf.entry_bytes(at);
-                let full = leaf.len() > MAX_LEAF_ENTRIES || leaf.packed_bytes() > MAX_LEAF_BYTES;
+                let full = leaf.len() > MAX_LEAF_ENTRIES || leaf.copy_cost() > MAX_LEAF_BYTES;
                 (full && leaf.len() > 1).then(|| {
                     // Ascending keys leave full leaves behind them.
                     let upper =
