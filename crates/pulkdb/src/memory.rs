@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use crate::host::{self, Process};
 use crate::state::State;
 
-const CALM_PAUSE: Duration = Duration::from_millis(200);
+const CALM_PAUSE: Duration = Duration::from_millis(100);
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
 /// Work that comes in bursts would pay for fresh memory each time. So after giving much back, the server is
 /// idle this long before it does so again.
