@@ -55,11 +55,12 @@ pub(crate) struct Record {
     bytes: Vec<u8>,
     /// The large values of changes, each with the place in `bytes` where it belongs.
     apart: Vec<(usize, Bytes)>,
+    len: u64,
 }
 
 impl Record {
     pub fn new(txn: &Transaction) -> Self {
-        let (mut out, mut apart) = (Vec::with_capacity(txn.size() + 128), Vec::new());
+        let (mut out, mut apart) = (Vec::with_capacity(copied_bytes(txn) + 128), Vec::new());
         out.resize(HEADER_LEN, 0);
         let mut values = ChangeValues::default();
         put_number(&mut out, txn.change_count() as u64);
@@ -91,8 +92,9 @@ impl Record {
             }
             put_value(&mut out, None);
         }
-        let mut record = Self { bytes: out, apart };
-        let body_len = record.len() - HEADER_LEN as u64;
+        let len = (out.len() + apart.iter().map(|(_, value)| value.len()).sum::<usize>()) as u64;
+        let mut record = Self { bytes: out, apart, len };
+        let body_len = len - HEADER_LEN as u64;
         let body_checksum = checksum_of(record.pieces_from(HEADER_LEN), 0);
         record.bytes[..8].copy_from_slice(&body_len.to_le_bytes());
         record.bytes[24..28].copy_from_slice(&body_checksum);
@@ -107,7 +109,7 @@ impl Record {
     }
 
     pub fn len(&self) -> u64 {
-        self.pieces_from(0).map(|piece| piece.len() as u64).sum()
+        self.len
     }
 
     /// Its bytes from a place in the header on.
@@ -119,6 +121,16 @@ impl Record {
             .flat_map(move |(at, value)| [&self.bytes[replace(&mut start, *at)..*at], value]);
         pairs.chain([rest])
     }
+}
+
+/// Roughly how much of a transaction is not kept apart.
+fn copied_bytes(txn: &Transaction) -> usize {
+    let size = txn.size();
+    if size <= MAX_COPIED_LEN {
+        return size;
+    }
+    let lengths = txn.recorded().filter_map(|change| change.value.as_ref()).map(Bytes::len);
+    size.saturating_sub(lengths.filter(|&len| len > MAX_COPIED_LEN).sum())
 }
 
 fn put_value(out: &mut Vec<u8>, value: Option<&[u8]>) {
@@ -205,4 +217,18 @@ pub(crate) fn commit(body: &[u8]) -> Option<Commit> {
         edits.push(edit);
     }
     Some(Commit { edits, has_changes: !changes.is_empty() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_room_is_reserved_for_a_value_that_is_kept_apart() {
+        let mut txn = Transaction::new(crate::memory(Default::default()).snapshot().unwrap());
+        txn.put_recorded(1, b"key", vec![7; 4 * MAX_COPIED_LEN].into(), "note".into());
+        let record = Record::new(&txn);
+        assert!(record.bytes.capacity() < 1000);
+        assert_eq!(record.len(), record.pieces_from(0).flatten().count() as u64);
+    }
 }
