@@ -133,8 +133,7 @@ impl DiskStore {
         if state.position == Position(0) {
             state.position = state.position.advance(0);
         }
-        let budget = Budget::new(options);
-        budget.checkpointed(&manifest, &state);
+        let budget = Budget::new(options, &manifest, &state);
         let checkpointer = Checkpointer::new(manifest, generation);
         let disk = Disk {
             path: path.clone(),
