@@ -4,14 +4,12 @@
 //! prefix common to the leaf, and a search reads slots in two sweeps whose misses overlap. It looks at
 //! whole keys only to settle ties.
 
-use std::borrow::Borrow;
-use std::cmp::Ordering;
 use std::ops::{Bound, Range};
-use std::sync::Arc;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::{compare, shared_prefix, warm};
 use crate::KeyRange;
 
 /// Longer values get an allocation of their own, which copies of the leaf share.
@@ -77,17 +75,6 @@ pub(crate) struct Leaf {
     prefix_len: u8,
 }
 
-/// Orders keys. Most differ in their first eight bytes, which spares the call to `memcmp`.
-#[inline]
-pub(crate) fn compare(a: &[u8], b: &[u8]) -> Ordering {
-    if let (Some(a), Some(b)) = (a.first_chunk::<8>(), b.first_chunk::<8>())
-        && a != b
-    {
-        return u64::from_be_bytes(*a).cmp(&u64::from_be_bytes(*b));
-    }
-    a.cmp(b)
-}
-
 /// The four bytes after the prefix, padded with zeros. Heads are in the order of their keys.
 #[inline]
 fn head(key: &[u8], prefix_len: u8) -> u32 {
@@ -96,55 +83,6 @@ fn head(key: &[u8], prefix_len: u8) -> u32 {
         Some(bytes) => u32::from_be_bytes(*bytes),
         None => rest.iter().zip([24, 16, 8]).map(|(&byte, shift)| u32::from(byte) << shift).sum(),
     }
-}
-
-/// How many bytes two keys start with alike.
-#[inline]
-pub(crate) fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
-    let mut shared = 0;
-    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks().0) {
-        let difference = u64::from_be_bytes(*a) ^ u64::from_be_bytes(*b);
-        if difference != 0 {
-            return shared + difference.leading_zeros() as usize / 8;
-        }
-        shared += 8;
-    }
-    shared + a[shared..].iter().zip(&b[shared..]).take_while(|(a, b)| a == b).count()
-}
-
-/// Reads a byte of each cache line. These loads overlap, whereas a reader's would each wait for the last.
-#[inline]
-pub(crate) fn warm(bytes: &[u8]) {
-    std::hint::black_box(bytes.iter().step_by(64).fold(0, |sum, byte| sum ^ byte));
-}
-
-/// Looks up the keys that have no answer yet in one layer, whose `leaf_for` gives the leaf where a key
-/// belongs. Neighbouring keys share one descent.
-pub(crate) fn look_up_each<L: Borrow<Arc<Leaf>>>(
-    keys: &[&[u8]],
-    answers: &mut [Option<Option<Bytes>>],
-    mut leaf_for: impl FnMut(&[u8]) -> crate::Result<L>,
-) -> crate::Result<()> {
-    let mut open = keys.iter().zip(answers).filter(|(_, answer)| answer.is_none()).peekable();
-    while let Some((key, answer)) = open.next() {
-        let leaf = leaf_for(key)?;
-        let mut values = Values::of(leaf.borrow());
-        *answer = values.leaf.search(key).ok().map(|at| values.get(at));
-        let mut neighbours = 0;
-        while let Some((key, answer)) = open.peek_mut() {
-            neighbours += 1;
-            if neighbours == 3 {
-                values.leaf.warm();
-            }
-            match values.leaf.search(key) {
-                Ok(at) => **answer = Some(values.get(at)),
-                Err(at) if at == 0 || at == values.leaf.len() => break,
-                Err(_) => {}
-            }
-            open.next();
-        }
-    }
-    Ok(())
 }
 
 impl Leaf {
@@ -179,7 +117,7 @@ impl Leaf {
         self.data.len() - self.garbage
     }
 
-    /// The same, with what it takes to count one more reference to each shared value.
+    /// The work of a copy, in bytes: those that it moves, and a charge for each reference to a shared value.
     pub fn copy_cost(&self) -> usize {
         self.packed_bytes() + self.shared.len().min(self.len()) * MAX_INLINE / 4
     }
@@ -197,6 +135,11 @@ impl Leaf {
     pub fn memory(&self) -> usize {
         let shared: usize = self.shared.iter().map(|value| size_of::<Bytes>() + value.len()).sum();
         size_of::<Self>() + self.data.capacity() + self.slots.capacity() * size_of::<Slot>() + shared
+    }
+
+    /// Every [`Value::Borrowed`] is a slice of this.
+    pub(super) fn buffer(&self) -> &[u8] {
+        &self.data
     }
 
     /// Brings the entries into the processor's cache ahead of a scan.
@@ -412,41 +355,5 @@ impl Clone for Leaf {
         let mut slots = SmallVec::with_capacity(self.len() + spare);
         slots.extend_from_slice_copy(&self.slots);
         Self { data, slots, shared: self.shared.clone(), ..*self }
-    }
-}
-
-/// Hands out the values of one leaf without copying them.
-pub(crate) struct Values<'a> {
-    pub leaf: &'a Arc<Leaf>,
-    /// The leaf's buffer, made on first need: most index entries have empty values.
-    buffer: Option<Bytes>,
-}
-
-struct Owner(Arc<Leaf>);
-
-impl AsRef<[u8]> for Owner {
-    fn as_ref(&self) -> &[u8] {
-        &self.0.data
-    }
-}
-
-impl<'a> Values<'a> {
-    pub fn of(leaf: &'a Arc<Leaf>) -> Self {
-        Self { leaf, buffer: None }
-    }
-
-    /// The value of an entry, or `None` for a tombstone.
-    #[inline(always)]
-    pub fn get(&mut self, at: usize) -> Option<Bytes> {
-        match self.leaf.value(at) {
-            Value::Borrowed([]) => Some(Bytes::new()),
-            Value::Borrowed(bytes) => Some(
-                self.buffer
-                    .get_or_insert_with(|| Bytes::from_owner(Owner(self.leaf.clone())))
-                    .slice_ref(bytes),
-            ),
-            Value::Shared(bytes) => Some(bytes.clone()),
-            Value::Tombstone => None,
-        }
     }
 }

@@ -5,13 +5,17 @@
 
 mod cursor;
 mod leaf;
+mod slices;
+mod values;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 pub(crate) use cursor::Cursor;
-pub(crate) use leaf::{Leaf, Value, Values, compare, look_up_each, shared_prefix, warm};
+pub(crate) use leaf::{Leaf, Value};
+pub(crate) use slices::{compare, shared_prefix, warm};
+pub(crate) use values::{Values, look_up_each};
 
 const MAX_LEAF_ENTRIES: usize = 128;
 const MAX_LEAF_BYTES: usize = 8 << 10;
