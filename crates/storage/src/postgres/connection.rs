@@ -116,7 +116,7 @@ impl Connection {
 
     /// Runs statements without parameters as one transaction.
     pub fn script(&mut self, script: &str) -> Outcome<()> {
-        Ok(drive(&mut self.socket, vec![Box::pin(self.client.batch_execute(script))])?.swap_remove(0)?)
+        drive_one(&mut self.socket, Box::pin(self.client.batch_execute(script)))
     }
 
     pub fn query(&mut self, step: Step) -> Outcome<Vec<Row>> {
@@ -132,8 +132,8 @@ impl Connection {
     pub fn try_each(&mut self, steps: &[Step]) -> Outcome<Vec<Outcome<Vec<Row>>>> {
         for step in steps {
             if !self.prepared.contains_key(step.sql) {
-                let statement = drive(&mut self.socket, vec![Box::pin(self.client.prepare(step.sql))])?;
-                self.prepared.extend(statement.into_iter().next().transpose()?.map(|it| (step.sql, it)));
+                let statement = drive_one(&mut self.socket, Box::pin(self.client.prepare(step.sql)))?;
+                self.prepared.insert(step.sql, statement);
             }
         }
         let (client, prepared) = (&self.client, &self.prepared);
@@ -159,6 +159,10 @@ impl Wake for Unparker {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
     }
+}
+
+fn drive_one<T>(socket: &mut Socket, task: Task<T>) -> Outcome<T> {
+    Ok(drive(socket, vec![task])?.swap_remove(0)?)
 }
 
 /// Polls the tasks and the socket until every task has ended. The first poll of each sends its request.

@@ -147,7 +147,9 @@ impl Pool {
         let mut state = self.state.lock();
         state.epoch += 1;
         state.idle.clear();
-        state.runtime.take().map(Runtime::shutdown_background).unwrap_or_default();
+        if let Some(runtime) = state.runtime.take() {
+            runtime.shutdown_background();
+        }
         self.returned.notify_all();
     }
 }

@@ -18,7 +18,7 @@ struct Reading {
 }
 
 impl Journal {
-    /// The first `limit` changes past `after`, among the commits up to `visible`.
+    /// The first changes past `after`, at most `limit` of them, among the commits up to `visible`.
     pub fn changes(&self, mut after: Position, visible: Position, limit: usize) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         let unfinished = self.unfinished.lock().clone();
