@@ -158,6 +158,7 @@ impl Disk {
         if !matches!(outcome, Err(Error::Stopped)) {
             self.schedule.finished(outcome.as_ref().err());
         }
+        self.schedule.request();
         outcome
     }
 }
@@ -243,6 +244,7 @@ impl Store for DiskStore {
 
     fn leave_memory(&self, bytes: u64) {
         self.disk.budget.leave(bytes, &self.disk.head.latest());
+        self.disk.schedule.request();
     }
 
     fn checkpoint(&self) -> Result<()> {

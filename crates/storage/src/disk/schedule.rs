@@ -1,6 +1,7 @@
 //! When checkpoints run, and how writers are slowed when checkpoints fall behind.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -42,8 +43,9 @@ struct Status {
 }
 
 impl Schedule {
+    /// Has the checkpoint thread look at the store, and see what the caller has done to it.
     pub(super) fn request(&self) {
-        if !self.wanted.swap(true, Relaxed) {
+        if !self.wanted.swap(true, AcqRel) {
             let _status = self.status.lock();
             self.wake.notify_one();
         }
@@ -66,7 +68,6 @@ impl Schedule {
         self.failing.store(failure.is_some(), Relaxed);
         self.skipped.store(0, Relaxed);
         self.progressed.notify_all();
-        self.wake.notify_one();
     }
 
     pub(super) fn stop(&self) {
@@ -97,7 +98,7 @@ impl Disk {
             drop(status);
 
             let mut checkpointer = self.checkpointer.lock();
-            schedule.wanted.store(false, Relaxed);
+            schedule.wanted.swap(false, AcqRel);
             let mut due = failed || self.journal.syncer.has_failed() || self.is_full();
             due |= schedule.skipped.load(Relaxed) > MAX_SKIPPED;
             let position = self.head.latest().position;
@@ -115,7 +116,8 @@ impl Disk {
             }
             pause = match checkpointer.sweep(self) {
                 Ok(true) => Duration::ZERO,
-                Ok(false) => RETRY,
+                Ok(false) if due || self.needs_watching() => RETRY,
+                Ok(false) => INTERVAL.saturating_sub(last_look.elapsed()),
                 Err(error) => {
                     tracing::warn!("replaced pages could not be deleted: {error}");
                     INTERVAL
@@ -124,6 +126,12 @@ impl Disk {
             // Whoever waits to checkpoint or compact goes before the next step of the sweep.
             MutexGuard::unlock_fair(checkpointer);
         }
+    }
+
+    /// Whether work can fall due with no request: when a snapshot lets go of replaced pages, or when writes end
+    /// with a delta that is large but not full.
+    fn needs_watching(&self) -> bool {
+        self.garbage_pages.load(Relaxed) > 0 || self.budget.delta_bytes() > MIN_DELTA_BYTES
     }
 
     /// Whether the delta, or the journal that a restart would replay, calls for a checkpoint.

@@ -1,5 +1,7 @@
 //! Disk and memory stay in proportion to the data.
 
+use std::time::{Duration, Instant};
+
 use pulkdb_storage::{Error, Options, Snapshot};
 
 use crate::support::*;
@@ -112,4 +114,31 @@ fn scans_over_many_deleted_keys_bring_on_a_checkpoint() {
     write(store, |txn| (0..20_000u32).for_each(|n| txn.delete(1, &n.to_be_bytes())));
     (0..110).for_each(|_| assert_eq!(all(&begin(store), 1).len(), 1));
     eventually("the tombstones are gone", || store.statistics().dirty_bytes == 0);
+}
+
+/// Waits for work that must not be left to the look that a quiet store takes once a minute.
+fn soon(what: &str, holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    eventually(what, holds);
+    assert!(start.elapsed() < Duration::from_secs(45), "it took {:?} until {what}", start.elapsed());
+}
+
+#[test]
+fn a_quiet_store_wakes_for_less_memory_and_for_replaced_pages() {
+    let subject = Subject::disk(Options::default());
+    let store = &*subject.store;
+    let fall_quiet = || std::thread::sleep(Duration::from_secs(1));
+    fill(store, 1, 300, 0);
+    fall_quiet();
+    store.leave_memory(u64::MAX);
+    soon("the delta is in pages", || store.statistics().dirty_bytes == 0);
+
+    fall_quiet();
+    let reader = begin(store);
+    write(store, |txn| txn.drop_space(1));
+    store.checkpoint().unwrap();
+    fall_quiet();
+    assert!(store.statistics().garbage_pages > 0);
+    drop(reader);
+    soon("the sweep ends", || store.statistics().garbage_pages == 0);
 }
