@@ -52,7 +52,8 @@ function ObjectId(id = host.newObjectId()) {
 }
 
 /** @param {any} [value] */
-function NumberLong(value = 0) {
+function NumberLong(value) {
+  value ??= 0;
   if (bsonType(value) === "long") value = first(value);
   const fits = /^[+-]?\d{1,19}$/.test(value) && BigInt.asIntN(64, BigInt(value)) === BigInt(value);
   if (fits) return make("long", BigInt(value));
@@ -110,8 +111,10 @@ const makeUuid = (text, subtype) => {
  * @param {number} [increment]
  */
 function Timestamp(seconds = 0, increment = 0) {
-  const { t, i } = typeof seconds === "object" ? seconds : { t: seconds, i: increment };
-  if (t >>> 0 !== t || i >>> 0 !== i) host.fail(2, "Timestamp parts must be non-negative and not greater than 4294967295");
+  const [t, i] = (typeof seconds === "object" ? [seconds?.t, seconds?.i] : [seconds, increment]).map((part) => {
+    if (typeof part === "number" && part >= 0 && part <= 0xffffffff) return part >>> 0;
+    return host.fail(2, "Timestamp parts must be non-negative and not greater than 4294967295");
+  });
   return Object.defineProperties(make("timestamp", t, i), { t: { value: t, enumerable: true }, i: { value: i, enumerable: true } });
 }
 
@@ -161,7 +164,7 @@ for (const type of Object.values(types)) {
   define(type.prototype, {
     /** @param {unknown} other */
     equals(other) {
-      return typeof other === "string" ? first(this) === other : host.compare(this, other) === 0;
+      return host.compare(this, other) === 0;
     },
   });
 }

@@ -67,6 +67,15 @@ define(NumberLong.prototype, {
     return Number(BigInt.asIntN(32, first(this)));
   },
 });
+for (const type of [ObjectId, NumberLong, NumberDecimal, BinData]) {
+  define(type.prototype, {
+    /** @param {unknown} other A value, or the text of one. */
+    equals(other) {
+      if (typeof other !== "string") return host.compare(this, other) === 0;
+      return contents(this) === (type === ObjectId ? other.toLowerCase() : other);
+    },
+  });
+}
 define(ObjectId.prototype, { toHexString: ObjectId.prototype.toString });
 define(NumberLong, { fromString: NumberLong, fromNumber: NumberLong, fromInt: NumberLong, fromBigInt: NumberLong });
 define(NumberDecimal, { fromString: NumberDecimal });
@@ -86,6 +95,9 @@ define(BinData, {
 
 host.documentPrototype = Object.prototype;
 
+// The server pads a number to 15 digits.
+host.decimalFromNumber = (number) => host.decimalFromText(String(number)) ?? "NaN";
+
 host.wrap = (type, a, b) => {
   if (type === "javascript") return Code(a, b);
   try {
@@ -103,3 +115,8 @@ host.unwrap = (value) => {
 
 Object.assign(globalThis, { Double, Code, BSONRegExp, UUID, bsonsize: host.size });
 Object.assign(globalThis, { Long: NumberLong, Int32: NumberInt, Decimal128: NumberDecimal, Binary: BinData });
+
+/** @param {any} [time] Unlike the server's, it takes a date or a number too, and cuts a fraction short. */
+globalThis.ISODate = function (time = new Date()) {
+  return typeof time === "string" ? ISODate(time.replace(/(\.\d{3})\d+/, "$1")) : new Date(time);
+};

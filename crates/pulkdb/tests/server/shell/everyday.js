@@ -14,6 +14,8 @@ const { menu } = db;
 
 print({ id: ObjectId("65000000aaaaaaaaaaaaaaaa"), long: NumberLong("9007199254740993"), price: NumberDecimal("2.50"), "a-b": "it's" });
 print([UUID("00112233-4455-6677-8899-aabbccddeeff"), BinData(0, "dGVh"), Timestamp(1, 2), MinKey(), /a/i, ISODate("2025-03-01")]);
+print([Timestamp(1700000000.9, 1), ISODate(new Date(5)), new ISODate(5), ISODate("2025-03-01T08:00:00.999999Z")]);
+print(ObjectId("65000000aaaaaaaaaaaaaaaa").equals("65000000AAAAAAAAAAAAAAAA"), NumberLong("5").equals("5"), NumberLong("5").equals("6"));
 printjson({ a: [1, { b: null }], empty: {} });
 print(EJSON.stringify({ n: 1, x: 1.5, at: new Date(0), id: ObjectId("65000000aaaaaaaaaaaaaaaa") }, null, 0, { relaxed: false }));
 print(EJSON.parse('{"at": {"$date": "2025-03-01T00:00:00Z"}, "n": {"$numberDecimal": "1.0"}}'));

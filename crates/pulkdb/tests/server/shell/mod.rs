@@ -59,6 +59,12 @@ fn everyday_methods_print_what_mongosh_prints() {
     assert_eq!(shell(&server, &[script]), printed(include_str!("everyday.out")));
 }
 
+/// mongosh prints the same after a warning, which keeps this out of `everyday.js`.
+#[test]
+fn a_decimal_made_from_a_number_has_only_its_digits() {
+    assert_eq!(offline(&["--eval", "NumberDecimal(0.1)"]), printed("Decimal128('0.1')\n"));
+}
+
 #[test]
 fn health_checks_pass_until_the_server_stops() {
     let mut server = start(&[]);
