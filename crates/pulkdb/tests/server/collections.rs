@@ -6,7 +6,7 @@ use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, Request, ServerProcess, batch_of, parse};
 use pulkdb_value::{Document, Value, doc};
 
-use crate::support::{BINARY, Commands, connect, endless, eventually, start};
+use crate::support::{BINARY, Commands, connect, cursor_id, endless, eventually, start};
 
 fn start_for_tests() -> (Server, Client) {
     start(Config::in_memory().with_parameter("enableTestCommands", 1))
@@ -92,7 +92,7 @@ fn each_server_has_a_clock_of_its_own() {
 
 /// Waits for more from the cursor on `db.c` that `opened` is the reply for.
 fn await_batch(client: &mut Client, opened: &Document) -> Vec<Document> {
-    let id = opened.get("cursor").into_document().unwrap().get("id");
+    let id = cursor_id(opened);
     batch_of(&client.run("db", &doc! { "getMore": id, "collection": "c", "maxTimeMS": 30_000 }).unwrap())
 }
 

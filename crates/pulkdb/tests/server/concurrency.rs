@@ -7,10 +7,12 @@ use std::thread;
 use fastrand::Rng;
 use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, batch_of, parse};
-use pulkdb_value::{Code, Document, Value, array, doc};
+use pulkdb_value::{Code, Document, array, doc};
 use tempfile::TempDir;
 
-use crate::support::{Commands, code_of, connect, eventually, following, start, starting_transaction};
+use crate::support::{
+    Commands, code_of, connect, cursor_id, eventually, following, start, starting_transaction,
+};
 
 const DB: &str = "test";
 const CHECKPOINT: &str = "{fsync: 1}";
@@ -109,7 +111,7 @@ fn a_cursor_returns_each_untouched_document_once() {
         let command = parse(reader);
         let reply =
             client.run(DB, &command.with("batchSize", command.contains("find").then_some(0))).unwrap();
-        (reply.get("cursor").into_document().unwrap().get("id"), Vec::new())
+        (cursor_id(&reply), Vec::new())
     });
 
     let (done, writes) = (AtomicBool::new(false), AtomicUsize::new(0));
@@ -147,7 +149,7 @@ fn a_cursor_returns_each_untouched_document_once() {
         reading.unwrap();
     });
     for (reader, cursor) in readers.iter().zip(&mut cursors) {
-        assert_ne!(cursor.0, Value::Long(0), "{reader} ended before the writes did");
+        assert_ne!(cursor.0, 0, "{reader} ended before the writes did");
         read_on(&mut client, cursor, i32::MAX);
         let mut untouched = Vec::from_iter(cursor.1.iter().copied().filter(|id| id % 2 == 0));
         untouched.sort_unstable();
@@ -156,9 +158,9 @@ fn a_cursor_returns_each_untouched_document_once() {
     assert_valid(&mut client);
 }
 
-fn read_on(client: &mut Client, (cursor, ids): &mut (Value, Vec<i32>), count: i32) {
-    let reply = client.run(DB, &doc! { "getMore": &*cursor, "collection": "c", "batchSize": count }).unwrap();
-    *cursor = reply.get("cursor").into_document().unwrap().get("id");
+fn read_on(client: &mut Client, (cursor, ids): &mut (i64, Vec<i32>), count: i32) {
+    let reply = client.run(DB, &doc! { "getMore": *cursor, "collection": "c", "batchSize": count }).unwrap();
+    *cursor = cursor_id(&reply);
     ids.extend(numbers(&batch_of(&reply), "_id"));
 }
 
@@ -171,7 +173,7 @@ fn idle_cursors_and_transactions_stall_no_unrelated_writer() {
     client.ok("admin", CHECKPOINT);
     let cursors =
         ["{find: 'c', batchSize: 1}", "{find: 'c', batchSize: 1, readConcern: {level: 'snapshot'}}"]
-            .map(|find| client.ok(DB, find).get("cursor").into_document().unwrap().get("id"));
+            .map(|find| cursor_id(&client.ok(DB, find)));
     let increment = |id: i32| update(doc! { "_id": id }, parse("{$inc: {n: 1}}"), false);
     let (reading, writing) =
         (starting_transaction(&doc! { "find": "c" }), starting_transaction(&increment(0)));

@@ -8,11 +8,12 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use fastrand::Rng;
-use pulkdb::{Config, Server};
-use pulkdb_testkit::{Client, Result, ServerProcess, parse};
+use pulkdb::Config;
+use pulkdb_testkit::{Client, Result, ServerProcess, parse, parse_value};
 use pulkdb_value::{Code, Document, Value, array, doc};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_pulkdb");
+use crate::support::{BINARY, cursor_field, start};
+
 const DB: &str = "test";
 /// Each writer goes round this many documents, so the data stays the same size however long the test runs.
 const SLOTS: i64 = 500;
@@ -37,32 +38,32 @@ fn upsert(client: &mut Client, n: i64) -> Result<()> {
 }
 
 fn journaled(client: &mut Client, n: i64) -> Result<()> {
-    client
-        .run(DB, &joined(replacement("journaled", n), doc! { "writeConcern": doc! { "j": true } }))
-        .map(drop)
+    client.run(DB, &replacement("journaled", n).with("writeConcern", doc! { "j": true })).map(drop)
 }
 
 /// Keeps `left` and `right` alike.
 fn transaction(client: &mut Client, n: i64) -> Result<()> {
-    let session = parse("{lsid: {id: UUID('00000000-0000-4000-8000-000000000001')}, autocommit: false}");
+    let session = parse("{id: UUID('00000000-0000-4000-8000-000000000001')}");
     // A number may have been used by a transaction that the kill cut short.
     let number = std::time::UNIX_EPOCH.elapsed()?.as_micros() as i64;
-    let within = |command| joined(command, joined(session.clone(), doc! { "txnNumber": number }));
+    let within = |command: Document| {
+        command.with("lsid", &session).with("txnNumber", number).with("autocommit", false)
+    };
     let delete =
         doc! { "delete": "right", "deletes": array![doc! { "q": doc! { "_id": n % SLOTS }, "limit": 1 }] };
-    client.run(DB, &joined(within(delete), doc! { "startTransaction": true }))?;
+    client.run(DB, &within(delete).with("startTransaction", true))?;
     client.run(DB, &within(replacement("left", n)))?;
     client.run(DB, &within(doc! { "insert": "right", "documents": array![document(n)] }))?;
     client.run("admin", &within(doc! { "commitTransaction": 1 })).map(drop)
 }
 
+fn insert_scratch(client: &mut Client, first: i64) -> Result<()> {
+    client.insert(DB, "scratch", &Vec::from_iter((first..first + 100).map(|n| document(n).without(&["_id"]))))
+}
+
 /// Index builds, drops and compactions.
 fn upheaval(client: &mut Client, n: i64) -> Result<()> {
-    client.insert(
-        DB,
-        "scratch",
-        &(0..100).map(|at| document(n + at).without(&["_id"])).collect::<Vec<_>>(),
-    )?;
+    insert_scratch(client, n)?;
     client
         .run(DB, &parse("{createIndexes: 'upserts', indexes: [{key: {tags: -1, n: 1}, name: 'passing'}]}"))?;
     client.run(DB, &doc! { "drop": "scratch" })?;
@@ -71,10 +72,6 @@ fn upheaval(client: &mut Client, n: i64) -> Result<()> {
         client.run(DB, &doc! { "compact": "upserts" })?;
     }
     Ok(())
-}
-
-fn joined(first: Document, second: Document) -> Document {
-    first.iter().chain(second.iter()).collect()
 }
 
 /// Takes steps from `first` until the server is gone, and returns the first that was not acknowledged.
@@ -113,18 +110,17 @@ fn steps_held(client: &mut Client, collection: &str) -> Result<i64> {
 }
 
 fn check(directory: &Path) -> Result<(Option<i32>, String)> {
-    let output = Command::new(PROGRAM).args(["check", "--dbpath"]).arg(directory).output()?;
+    let output = Command::new(BINARY).args(["check", "--dbpath"]).arg(directory).output()?;
     Ok((output.status.code(), String::from_utf8([output.stdout, output.stderr].concat())?))
 }
 
 #[test]
 fn acknowledged_writes_survive_kills() -> Result<()> {
     // So little memory that checkpoints run all the time.
-    let mut server = ServerProcess::start(PROGRAM, &["--memoryBudgetMB", "32"])?;
-    let indexes =
-        parse("{indexes: [{key: {n: 1}, name: 'n', unique: true}, {key: {tags: 1}, name: 'tags'}]}");
+    let mut server = ServerProcess::start(BINARY, &["--memoryBudgetMB", "32"])?;
+    let indexes = parse_value("[{key: {n: 1}, name: 'n', unique: true}, {key: {tags: 1}, name: 'tags'}]");
     for collection in ["upserts", "journaled", "left", "right"] {
-        server.connect()?.run(DB, &joined(doc! { "createIndexes": collection }, indexes.clone()))?;
+        server.connect()?.run(DB, &doc! { "createIndexes": collection, "indexes": indexes })?;
     }
     let mut rng = Rng::with_seed(0);
     let mut held = [0; 3];
@@ -140,7 +136,7 @@ fn acknowledged_writes_survive_kills() -> Result<()> {
         server.kill()?;
         let acknowledged: Vec<_> = writers.into_iter().map(|writer| writer.join().unwrap()).collect();
 
-        let mut recovering = Command::new(PROGRAM);
+        let mut recovering = Command::new(BINARY);
         let mut recovering = recovering
             .args(["--port", "0", "--dbpath"])
             .arg(server.data_directory())
@@ -171,7 +167,7 @@ fn acknowledged_writes_survive_kills() -> Result<()> {
 #[cfg(target_os = "linux")]
 #[test]
 fn writes_fail_without_room_and_resume_with_it() -> Result<()> {
-    let mut server = ServerProcess::start(PROGRAM, &[])?;
+    let mut server = ServerProcess::start(BINARY, &[])?;
     let limit_files = |bytes| {
         let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
         // SAFETY: `limit` is readable for the length of the call, and the process is this test's child.
@@ -197,20 +193,12 @@ fn writes_fail_without_room_and_resume_with_it() -> Result<()> {
 #[test]
 fn kept_snapshots_span_only_a_few_checkpoints() -> Result<()> {
     let directory = tempfile::tempdir()?;
-    let server = Server::start(Config::in_directory(directory.path()))?;
-    let client = &mut Client::connect(server.port())?;
+    let (_server, client) = &mut start(Config::in_directory(directory.path()));
     let read = |time: Value| doc! { "find": "upserts", "readConcern": doc! { "level": "snapshot", "atClusterTime": time } };
     let mut times = Vec::new();
     for n in 0..4 {
         upsert(client, n)?;
-        times.push(
-            client
-                .run(DB, &read(Value::Missing))?
-                .get("cursor")
-                .into_document()
-                .unwrap()
-                .get("atClusterTime"),
-        );
+        times.push(cursor_field(&client.run(DB, &read(Value::Missing))?, "atClusterTime"));
         client.run(DB, &doc! { "compact": "upserts" })?;
     }
     assert_eq!(client.query(DB, &read(times[1].clone()))?.len(), 2);
@@ -224,8 +212,7 @@ fn a_backup_is_a_data_directory() -> Result<()> {
     for (name, config) in
         [("of memory", Config::in_memory()), ("of disk", Config::in_directory(scratch.path().join("live")))]
     {
-        let server = Server::start(config)?;
-        let client = &mut Client::connect(server.port())?;
+        let (_server, client) = &mut start(config);
         client.run(DB, &parse("{createIndexes: 'upserts', indexes: [{key: {tags: 1}, name: 'tags'}]}"))?;
         (0..40).try_for_each(|n| upsert(client, n))?;
         let copy = scratch.path().join(name);
@@ -238,15 +225,15 @@ fn a_backup_is_a_data_directory() -> Result<()> {
         }
 
         assert_eq!(check(&copy)?.0, Some(0));
-        let restored = Server::start(Config::in_directory(&copy))?;
-        assert_eq!(steps_held(&mut Client::connect(restored.port())?, "upserts")?, 40);
+        let (_server, restored) = &mut start(Config::in_directory(&copy));
+        assert_eq!(steps_held(restored, "upserts")?, 40);
     }
     Ok(())
 }
 
 #[test]
 fn check_names_what_is_wrong() -> Result<()> {
-    let mut server = ServerProcess::start(PROGRAM, &[])?;
+    let mut server = ServerProcess::start(BINARY, &[])?;
     (0..200).try_for_each(|n| upsert(&mut server.connect()?, n))?;
     let directory = server.data_directory();
     let assert_says = |directory: &Path, status, words| {
@@ -272,19 +259,14 @@ fn check_names_what_is_wrong() -> Result<()> {
 #[test]
 fn compact_gives_space_back() -> Result<()> {
     let directory = tempfile::tempdir()?;
-    let server = Server::start(Config::in_directory(directory.path()))?;
-    let client = &mut Client::connect(server.port())?;
+    let (_server, client) = &mut start(Config::in_directory(directory.path()));
     let megabytes =
         |client: &mut Client, command: &str, field: &str| match client.run(DB, &parse(command))?.get(field) {
             Value::Int(bytes) => Result::Ok(bytes >> 20),
             other => panic!("{field} is {other}"),
         };
     for batch in 0..10 {
-        client.insert(
-            DB,
-            "scratch",
-            &(0..100).map(|at| document(batch * 100 + at).without(&["_id"])).collect::<Vec<_>>(),
-        )?;
+        insert_scratch(client, batch * 100)?;
     }
     (0..10).try_for_each(|n| upsert(client, n))?;
     client.run(DB, &doc! { "compact": "scratch" })?;

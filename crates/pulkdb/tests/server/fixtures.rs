@@ -1,10 +1,10 @@
 //! Snapshots and forks. mongod has neither, so each test compares a copy with its original.
 
-use pulkdb::{Config, Server};
+use pulkdb::Config;
 use pulkdb_testkit::{Client, ServerProcess, batch_of, parse};
 use pulkdb_value::{Document, doc};
 
-use crate::support::{Commands, start};
+use crate::support::{BINARY, Commands, cursor_id, start};
 
 fn fill(client: &mut Client) {
     client.ok("shop", "{create: 'items', collation: {locale: 'en', strength: 2}}");
@@ -34,8 +34,7 @@ fn spoil(client: &mut Client, database: &str) {
 
 #[test]
 fn a_snapshot_restores_again_and_again() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let client = &mut Client::connect(server.port()).unwrap();
+    let (_server, client) = &mut start(Config::in_memory());
     fill(client);
     let original = contents(client, "shop");
     client.ok("shop", "{createSnapshot: 'base'}");
@@ -56,12 +55,14 @@ fn a_snapshot_restores_again_and_again() {
 
 #[test]
 fn a_restore_ends_cursors_and_change_streams() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let client = &mut Client::connect(server.port()).unwrap();
+    let (_server, client) = &mut start(Config::in_memory());
     fill(client);
     client.ok("shop", "{createSnapshot: 'base'}");
-    let [cursor, stream] = ["{find: 'items', batchSize: 1}", "{aggregate: 'items', pipeline: [{$changeStream: {}}], cursor: {}}"]
-        .map(|open| doc! { "getMore": client.ok("shop", open).get("cursor").into_document().unwrap().get("id"), "collection": "items" });
+    let [cursor, stream] = [
+        "{find: 'items', batchSize: 1}",
+        "{aggregate: 'items', pipeline: [{$changeStream: {}}], cursor: {}}",
+    ]
+    .map(|open| doc! { "getMore": cursor_id(&client.ok("shop", open)), "collection": "items" });
     client.ok("shop", "{restoreSnapshot: 'base'}");
     assert_eq!(client.reply("shop", &cursor).unwrap().get("code"), 175.into());
     let events = batch_of(&client.run("shop", &stream).unwrap());
@@ -73,7 +74,7 @@ fn a_restore_ends_cursors_and_change_streams() {
 
 #[test]
 fn forks_and_snapshots_are_independent_and_survive_a_crash() {
-    let mut server = ServerProcess::start(env!("CARGO_BIN_EXE_pulkdb"), &[]).unwrap();
+    let mut server = ServerProcess::start(BINARY, &[]).unwrap();
     let client = &mut server.connect().unwrap();
     fill(client);
     let original = contents(client, "shop");
@@ -85,7 +86,6 @@ fn forks_and_snapshots_are_independent_and_survive_a_crash() {
     spoil(client, "one");
     client.ok("shop", "{dropDatabase: 1}");
 
-    server.kill().unwrap();
     server.restart().unwrap();
     let client = &mut server.connect().unwrap();
     client.ok("shop", "{restoreSnapshot: 'base'}");

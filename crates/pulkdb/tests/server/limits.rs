@@ -9,7 +9,7 @@ use pulkdb_testkit::{Client, Request, parse};
 use pulkdb_value::{Binary, Code, Value, array, doc};
 
 use crate::support::{
-    Commands, code_of, connect, eventually, following, operation, start, starting_transaction,
+    Commands, code_of, connect, cursor_id, eventually, following, operation, start, starting_transaction,
 };
 
 const DB: &str = "test";
@@ -54,7 +54,7 @@ fn an_idle_cursor_expires_unless_it_asked_not_to() {
     client.ok(DB, "{insert: 'c', documents: [{}, {}]}");
     let cursors = [true, false].map(|keep| {
         let reply = client.run(DB, &doc! { "find": "c", "batchSize": 1, "noCursorTimeout": keep }).unwrap();
-        doc! { "getMore": reply.get("cursor").into_document().unwrap().get("id"), "collection": "c" }
+        doc! { "getMore": cursor_id(&reply), "collection": "c" }
     });
     eventually("a cursor to expire", || status(&mut client, "metrics.cursor.open.total") < 2);
     assert_eq!(
@@ -71,7 +71,7 @@ fn clients_that_vanish_leave_nothing_behind() {
     halfway.socket().write_all(&40_000_000_i32.to_le_bytes()).unwrap();
     deaf.send(&Request::new(DB, &doc! { "find": "c" })).unwrap();
     let stream = waiting.ok(DB, "{aggregate: 'c', pipeline: [{$changeStream: {}}], cursor: {}}");
-    let id = stream.get("cursor").into_document().unwrap().get("id");
+    let id = cursor_id(&stream);
     let get_more = doc! { "getMore": id, "collection": "c", "maxTimeMS": i32::MAX, "comment": "waiting" };
     waiting.send(&Request::new(DB, &get_more)).unwrap();
     eventually("the wait to start", || operation(&mut client, "waiting").is_some());

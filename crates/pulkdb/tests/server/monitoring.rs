@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use pulkdb::{Config, Server};
+use pulkdb::Config;
 use pulkdb_testkit::{Client, parse_value};
 use pulkdb_value::{Document, Path, Value};
 
@@ -11,8 +11,7 @@ use crate::support::{Commands, start};
 
 #[test]
 fn the_plan_report_names_the_index_that_ends_a_scan() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let client = &mut Client::connect(server.port()).unwrap();
+    let (_server, client) = &mut start(Config::in_memory());
     client.ok("shop", "{insert: 'orders', documents: [{_id: 1, user: 1, at: 5, total: 7}]}");
     let workload = |client: &mut Client| {
         for user in 0..3 {
@@ -48,8 +47,7 @@ fn counters_show_the_work_that_was_done() {
     let metrics_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let mut config = Config::in_memory();
     config.metrics_port = Some(metrics_port);
-    let server = Server::start(config).unwrap();
-    let client = &mut Client::connect(server.port()).unwrap();
+    let (_server, client) = &mut start(config);
     client.ok("shop", "{insert: 'orders', documents: [{}, {}, {}]}");
     client.ok("shop", "{find: 'orders', filter: {a: 1}}");
 

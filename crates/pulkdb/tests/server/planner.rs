@@ -2,9 +2,11 @@
 //! of which one has random indexes.
 
 use fastrand::Rng;
-use pulkdb::{Config, Server};
+use pulkdb::Config;
 use pulkdb_testkit::{Client, parse, parse_value};
 use pulkdb_value::{Array, Document, DocumentBuilder, Value, array, doc};
+
+use crate::support::{seeds, start};
 
 const DB: &str = "test";
 const PATHS: &[&str] = &["a", "b", "c", "a.x", "a.y", "b.x", "a.0", "a.x.y", "_id"];
@@ -191,17 +193,14 @@ fn check_seed(client: &mut Client, seed: u64) {
 
 #[test]
 fn an_index_never_changes_an_answer() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let mut client = Client::connect(server.port()).unwrap();
-    let seeds = std::env::var("PULKDB_SEEDS").map_or(150, |count| count.parse().unwrap());
-    (0..seeds).for_each(|seed| check_seed(&mut client, seed));
+    let (_server, mut client) = start(Config::in_memory());
+    seeds(150).for_each(|seed| check_seed(&mut client, seed));
 }
 
 /// Rare matches are searched for on several cores, across gaps in the record ids.
 #[test]
 fn a_large_scan_keeps_its_order() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let mut client = Client::connect(server.port()).unwrap();
+    let (_server, mut client) = start(Config::in_memory());
     let documents: Vec<_> = (0..60_000).map(|n| doc! { "_id": n }).collect();
     client.insert(DB, "large", &documents[..30_000]).unwrap();
     client.insert(DB, "between", &documents).unwrap();

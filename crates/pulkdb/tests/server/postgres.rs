@@ -9,7 +9,7 @@ use pulkdb::{Config, Server};
 use pulkdb_testkit::{Client, Postgres, ServerProcess, batch_of, format, parse};
 use pulkdb_value::{Binary, Document, array, doc};
 
-use crate::support::{BINARY, Commands, code_of, connect, start};
+use crate::support::{BINARY, Commands, code_of, connect, cursor_field, cursor_id, start};
 
 struct Pair {
     servers: [Server; 2],
@@ -155,7 +155,7 @@ fn a_snapshot_read_goes_on_at_another_server() {
     let Some((_pair, mut one, mut other)) = pair() else { return };
     one.ok("d", "{insert: 'c', documents: [{_id: 1}]}");
     let first = one.ok("d", "{find: 'c', readConcern: {level: 'snapshot'}}");
-    let time = first.get("cursor").into_document().unwrap().get("atClusterTime");
+    let time = cursor_field(&first, "atClusterTime");
     other.ok("d", "{drop: 'c'}");
     let again = doc! { "find": "c", "readConcern": doc! { "level": "snapshot", "atClusterTime": time } };
     assert_eq!(other.query("d", &again).unwrap(), [doc! { "_id": 1 }]);
@@ -167,7 +167,7 @@ fn a_change_stream_has_one_order_and_resumes_anywhere() {
     let watch = |options: Document| {
         doc! { "aggregate": "c", "pipeline": array![doc! { "$changeStream": options }], "cursor": doc! {} }
     };
-    let opened = one.run("d", &watch(doc! {})).unwrap().get("cursor").into_document().unwrap();
+    let stream = cursor_id(&one.run("d", &watch(doc! {})).unwrap());
     let mut events = Vec::new();
     std::thread::scope(|scope| {
         for server in pair.servers.iter().chain(&pair.servers) {
@@ -176,9 +176,8 @@ fn a_change_stream_has_one_order_and_resumes_anywhere() {
         }
         for _ in 0..200 {
             if events.len() < 80 {
-                events.extend(batch_of(
-                    &one.run("d", &doc! { "getMore": opened.get("id"), "collection": "c" }).unwrap(),
-                ));
+                events
+                    .extend(batch_of(&one.run("d", &doc! { "getMore": stream, "collection": "c" }).unwrap()));
             }
         }
     });

@@ -1,19 +1,20 @@
 //! A geospatial or text index never changes an answer: each search is compared with looking at every document.
 
 use fastrand::Rng;
-use pulkdb::{Config, Server};
+use pulkdb::Config;
 use pulkdb_search::geo::{Geometry, NearQuery};
 use pulkdb_search::text::{Language, Sensitivity, TextFields, TextQuery};
 use pulkdb_testkit::{Client, parse};
 use pulkdb_value::{Array, Document, Value, array, doc};
 
+use crate::support::{Commands, cursor_id, seeds, start};
+
 const DB: &str = "test";
 
 fn for_each_seed(count: u64, check: impl Fn(&mut Client, Rng, u64)) {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let mut client = Client::connect(server.port()).unwrap();
-    for seed in 0..std::env::var("PULKDB_SEEDS").map_or(count, |count| count.parse().unwrap()) {
-        client.run(DB, &parse("{dropDatabase: 1}")).unwrap();
+    let (_server, mut client) = start(Config::in_memory());
+    for seed in seeds(count) {
+        client.ok(DB, "{dropDatabase: 1}");
         check(&mut client, Rng::with_seed(seed), seed);
     }
 }
@@ -218,23 +219,23 @@ fn a_text_index_never_changes_an_answer() {
 
 #[test]
 fn a_waiting_search_drops_documents_that_no_longer_match() {
-    for_each_seed(1, |client, _, _| {
-        client.run(DB, &parse("{createIndexes: 'c', indexes: [{key: {at: '2d'}, name: 'at'}, {key: {a: 'text'}, name: 'a'}]}")).unwrap();
-        for search in [
-            "filter: {at: {$near: [0, 0], $maxDistance: 9}}",
-            "filter: {$text: {$search: 'dog'}}, sort: {s: {$meta: 'textScore'}}",
-        ] {
-            client.run(DB, &parse("{delete: 'c', deletes: [{q: {}, limit: 0}]}")).unwrap();
-            let documents: Array =
-                (1..=3).map(|id| doc! { "_id": id, "at": array![id, 0], "a": "dog" }).collect();
-            client.run(DB, &doc! { "insert": "c", "documents": documents }).unwrap();
-            let first = client.run(DB, &parse(&format!("{{find: 'c', {search}, batchSize: 1}}"))).unwrap();
-            client
-                .run(DB, &parse("{update: 'c', updates: [{q: {_id: 3}, u: {at: [50, 0], a: 'cat'}}]}"))
-                .unwrap();
-            let cursor = first.get("cursor").into_document().unwrap().get("id");
-            let rest = client.query(DB, &doc! { "getMore": cursor, "collection": "c" }).unwrap();
-            assert_eq!(ids(&rest), [2], "{search}");
-        }
-    });
+    let (_server, mut client) = start(Config::in_memory());
+    client.ok(
+        DB,
+        "{createIndexes: 'c', indexes: [{key: {at: '2d'}, name: 'at'}, {key: {a: 'text'}, name: 'a'}]}",
+    );
+    for search in [
+        "filter: {at: {$near: [0, 0], $maxDistance: 9}}",
+        "filter: {$text: {$search: 'dog'}}, sort: {s: {$meta: 'textScore'}}",
+    ] {
+        client.ok(DB, "{delete: 'c', deletes: [{q: {}, limit: 0}]}");
+        let documents: Array =
+            (1..=3).map(|id| doc! { "_id": id, "at": array![id, 0], "a": "dog" }).collect();
+        client.run(DB, &doc! { "insert": "c", "documents": documents }).unwrap();
+        let first = client.ok(DB, &format!("{{find: 'c', {search}, batchSize: 1}}"));
+        client.ok(DB, "{update: 'c', updates: [{q: {_id: 3}, u: {at: [50, 0], a: 'cat'}}]}");
+        let cursor = cursor_id(&first);
+        let rest = client.query(DB, &doc! { "getMore": cursor, "collection": "c" }).unwrap();
+        assert_eq!(ids(&rest), [2], "{search}");
+    }
 }

@@ -10,7 +10,7 @@ use pulkdb_testkit::{Client, parse};
 use pulkdb_value::{Document, Value};
 use tempfile::TempDir;
 
-use crate::support::{BINARY, Commands, start};
+use crate::support::{BINARY, Commands, cursor_field, start};
 
 fn files(contents: &[(&str, &[u8])]) -> TempDir {
     let directory = tempfile::tempdir().unwrap();
@@ -25,7 +25,7 @@ fn files(contents: &[(&str, &[u8])]) -> TempDir {
 #[track_caller]
 fn check(client: &mut Client, database: &str, collection: &str, expected: &str) {
     let reply = client.ok(database, &format!("{{find: '{collection}', projection: {{_id: 0}}}}"));
-    let batch = reply.get("cursor").into_document().unwrap().get("firstBatch");
+    let batch = cursor_field(&reply, "firstBatch");
     assert_eq!(batch.to_string(), parse(&format!("{{rows: {expected}}}")).get("rows").to_string());
 }
 

@@ -45,6 +45,23 @@ pub fn code_of(reply: &Document) -> i32 {
     pulkdb_testkit::check_reply(reply.clone()).map_or_else(|error| error.code().0, |_| 0)
 }
 
+/// A field of a reply's cursor.
+#[track_caller]
+pub fn cursor_field(reply: &Document, name: &str) -> Value {
+    let Value::Document(cursor) = reply.get("cursor") else { panic!("no cursor in {reply}") };
+    cursor.get(name)
+}
+
+#[track_caller]
+pub fn cursor_id(reply: &Document) -> i64 {
+    cursor_field(reply, "id").as_exact_i64().unwrap()
+}
+
+/// The seeds of a random test: `PULKDB_SEEDS` of them, or else `quick`.
+pub fn seeds(quick: u64) -> std::ops::Range<u64> {
+    0..std::env::var("PULKDB_SEEDS").map_or(quick, |count| count.parse().expect("PULKDB_SEEDS is a number"))
+}
+
 /// Whether the server ends the connection without sending anything more.
 pub fn is_closed(mut socket: impl Read) -> bool {
     match socket.read(&mut [0]) {

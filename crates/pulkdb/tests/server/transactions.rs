@@ -4,9 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use pulkdb::{Config, Server};
+use pulkdb::Config;
 use pulkdb_testkit::{Client, ServerProcess, batch_of, parse};
 use pulkdb_value::{Binary, Document, Value, array, doc};
+
+use crate::support::{BINARY, start};
 
 const DB: &str = "bank";
 
@@ -60,8 +62,7 @@ fn balances(accounts: &[Document]) -> Vec<i64> {
 
 #[test]
 fn transfers_keep_their_total_in_every_snapshot() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let mut client = Client::connect(server.port()).unwrap();
+    let (server, mut client) = start(Config::in_memory());
     open_accounts(&mut client, 5);
     let done = AtomicBool::new(false);
     let transfer = |seed: u64| {
@@ -115,8 +116,7 @@ fn transfers_keep_their_total_in_every_snapshot() {
 
 #[test]
 fn a_plain_write_waits_for_an_open_transaction() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let mut client = Client::connect(server.port()).unwrap();
+    let (server, mut client) = start(Config::in_memory());
     open_accounts(&mut client, 2);
     let mut session = Session::new(server.port());
     session.send(DB, increment(0, 1));
@@ -135,8 +135,7 @@ fn a_plain_write_waits_for_an_open_transaction() {
 
 #[test]
 fn a_transaction_ends_with_its_session_or_its_lifetime() {
-    let server = Server::start(Config::in_memory()).unwrap();
-    let mut client = Client::connect(server.port()).unwrap();
+    let (server, mut client) = start(Config::in_memory());
     open_accounts(&mut client, 2);
     let (mut ended, mut expired) = (Session::new(server.port()), Session::new(server.port()));
     ended.send(DB, increment(0, 1));
@@ -151,7 +150,7 @@ fn a_transaction_ends_with_its_session_or_its_lifetime() {
 
 #[test]
 fn retries_apply_once_across_a_crash() {
-    let mut server = ServerProcess::start(env!("CARGO_BIN_EXE_pulkdb"), &[]).unwrap();
+    let mut server = ServerProcess::start(BINARY, &[]).unwrap();
     open_accounts(&mut server.connect().unwrap(), 2);
     let write = increment(0, 1).with("lsid", doc! { "id": Binary::random_uuid() }).with("txnNumber", 1_i64);
     let (mut committed, mut open) = (Session::new(server.port()), Session::new(server.port()));
@@ -160,7 +159,6 @@ fn retries_apply_once_across_a_crash() {
     committed.commit();
     open.send(DB, increment(1, 50));
 
-    server.kill().unwrap();
     server.restart().unwrap();
     let mut client = server.connect().unwrap();
     assert_eq!(client.run(DB, &write).unwrap().get("nModified"), Value::Int(1));
@@ -173,7 +171,7 @@ fn retries_apply_once_across_a_crash() {
 
 #[test]
 fn a_resumed_change_stream_sees_every_commit_once() {
-    let mut server = ServerProcess::start(env!("CARGO_BIN_EXE_pulkdb"), &[]).unwrap();
+    let mut server = ServerProcess::start(BINARY, &[]).unwrap();
     let (mut token, mut seen) = (Value::Missing, Vec::new());
     let mut ids = 0..;
     for round in 0..5 {

@@ -8,7 +8,7 @@ use pulkdb_testkit::{Request, batch_of, parse};
 use pulkdb_value::{Array, Document, Value, doc};
 use pulkdb_wire::{Envelope, Format, Incoming, MAX_MESSAGE_SIZE, Packet};
 
-use crate::support::{Commands, code_of, connect, is_closed, start};
+use crate::support::{Commands, code_of, connect, cursor_id, is_closed, start};
 
 const OP_MSG: i32 = 2013;
 const NO_FLAGS: &[u8] = &[0; 4];
@@ -55,10 +55,6 @@ fn receive_legacy(socket: &mut TcpStream) -> (u8, i64, Vec<Document>) {
     let mut rest = bytes::Bytes::copy_from_slice(&frame[36..]);
     let documents = (0..frame[32]).map(|_| Document::parse_next(&mut rest).unwrap()).collect();
     (frame[16], i64::from_le_bytes(frame[20..28].try_into().unwrap()), documents)
-}
-
-fn cursor_id(reply: &Document) -> i64 {
-    reply.get_ref("cursor").as_document().unwrap().get("id").as_exact_i64().unwrap()
 }
 
 fn ids(documents: &[Document]) -> Vec<i32> {

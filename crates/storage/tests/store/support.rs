@@ -61,8 +61,8 @@ macro_rules! on_every_store {
             $(#[test]
             fn $test() {
                 if $available {
- super::$test(crate::support::Subject::$store);
- }
+                    super::$test(crate::support::Subject::$store);
+                }
             })*
         }
     };

@@ -7,14 +7,15 @@ use std::process::{Command, Stdio};
 
 use pulkdb_testkit::ServerProcess;
 
-const PULKDB: &str = env!("CARGO_BIN_EXE_pulkdb");
+use crate::support::BINARY;
+
 const WAIT_FOR_PRIMARY: &str = "try { rs.status(); } catch (e) { rs.initiate(); } while (db.runCommand({isMaster: 1}).ismaster==false) { sleep(100); }";
 
 /// The exit code, the output and the errors.
 type Outcome = (i32, String, String);
 
 fn start(flags: &[&str]) -> ServerProcess {
-    ServerProcess::start(PULKDB, &[&["--storageEngine", "inMemory"], flags].concat()).unwrap()
+    ServerProcess::start(BINARY, &[&["--storageEngine", "inMemory"], flags].concat()).unwrap()
 }
 
 fn run(command: &mut Command, input: &str) -> Outcome {
@@ -27,11 +28,11 @@ fn run(command: &mut Command, input: &str) -> Outcome {
 }
 
 fn offline(arguments: &[&str]) -> Outcome {
-    run(Command::new(PULKDB).args(["shell", "--nodb"]).args(arguments).env("DRINK", "thé"), "")
+    run(Command::new(BINARY).args(["shell", "--nodb"]).args(arguments).env("DRINK", "thé"), "")
 }
 
 fn piped(server: &ServerProcess, arguments: &[&str], input: &str) -> Outcome {
-    run(Command::new(PULKDB).args(["shell", "--port", &server.port().to_string()]).args(arguments), input)
+    run(Command::new(BINARY).args(["shell", "--port", &server.port().to_string()]).args(arguments), input)
 }
 
 fn shell(server: &ServerProcess, arguments: &[&str]) -> Outcome {
@@ -54,7 +55,7 @@ fn write(directory: &Path, name: &str, contents: impl AsRef<[u8]>) -> String {
 
 #[test]
 fn everyday_methods_print_what_mongosh_prints() {
-    let server = ServerProcess::start_replica_set(PULKDB, &["--storageEngine", "inMemory"]).unwrap();
+    let server = ServerProcess::start_replica_set(BINARY, &["--storageEngine", "inMemory"]).unwrap();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/shell/everyday.js");
     assert_eq!(shell(&server, &[script]), printed(include_str!("everyday.out")));
 }
@@ -201,7 +202,7 @@ fn a_link_named_mongosh_or_mongo_is_the_shell() {
     let directory = tempfile::tempdir().unwrap();
     for name in ["mongosh", "mongo"] {
         let link = directory.path().join(name);
-        std::os::unix::fs::symlink(PULKDB, &link).unwrap();
+        std::os::unix::fs::symlink(BINARY, &link).unwrap();
         assert_eq!(run(Command::new(link).args(["--nodb", "--eval", "6 * 7"]), ""), printed("42\n"));
     }
 }

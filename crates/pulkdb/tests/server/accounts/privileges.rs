@@ -1,120 +1,11 @@
-//! Authentication and authorization.
+//! What a user may do.
 
-use std::num::NonZeroU32;
+use pulkdb::dispatch::commands;
+use pulkdb_testkit::{Client, batch_of, parse};
+use pulkdb_value::{array, doc};
 
-use pulkdb::dispatch::{Access, commands};
-use pulkdb::{Config, Server};
-use pulkdb_testkit::{Client, Request, batch_of, parse};
-use pulkdb_value::{Binary, Document, Value, array, doc};
-use pulkdb_wire::scram::{self, Mechanism};
-
-use crate::support::{Commands, code_of, connect, is_closed, start};
-
-const UNAUTHORIZED: i32 = 13;
-const FAILED: i32 = 18;
-const PASSWORD: &str = "pässword";
-
-fn secured() -> Config {
-    let mut config = Config::in_memory().with_parameter("enableTestCommands", 1);
-    config.auth = true;
-    config.with_parameter("scramIterationCount", 5000).with_parameter("scramSHA256IterationCount", 5000)
-}
-
-/// A server with some orders in `shop`, and a client that is root.
-fn shop() -> (Server, Client) {
-    let (server, mut root) = start(secured());
-    add_user(&mut root, "admin", "root", "roles: ['root']");
-    assert_eq!(log_in(&mut root, Mechanism::Sha256, "admin", "root", PASSWORD), 0);
-    root.ok("shop", "{insert: 'orders', documents: [{_id: 1}, {_id: 2}, {_id: 3}]}");
-    root.ok("shop", "{insert: 'secrets', documents: [{_id: 1}]}");
-    (server, root)
-}
-
-fn add_user(client: &mut Client, database: &str, name: &str, fields: &str) {
-    client.ok(database, &format!("{{createUser: '{name}', pwd: '{PASSWORD}', {fields}}}"));
-}
-
-fn user(server: &Server, name: &str) -> Client {
-    let mut client = connect(server);
-    assert_eq!(log_in(&mut client, Mechanism::Sha256, "shop", name, PASSWORD), 0);
-    client
-}
-
-fn payload(text: &str) -> Binary {
-    Binary::new(0, text.as_bytes())
-}
-
-fn text_of(reply: &Document) -> String {
-    let Value::Binary(payload) = reply.get("payload") else { panic!("no payload in {reply}") };
-    String::from_utf8(payload.data().to_vec()).unwrap()
-}
-
-fn sasl_start(mechanism: Mechanism, name: &str) -> Document {
-    let first = format!("n,,n={},r=abcd", scram::escape_name(name));
-    doc! { "saslStart": 1, "mechanism": mechanism.name(), "payload": payload(&first) }
-}
-
-/// The error code, or zero.
-fn log_in(client: &mut Client, mechanism: Mechanism, database: &str, name: &str, password: &str) -> i32 {
-    let challenge = client.reply(database, &sasl_start(mechanism, name)).unwrap();
-    match code_of(&challenge) {
-        0 => prove(client, mechanism, (database, name), password, &text_of(&challenge)),
-        code => code,
-    }
-}
-
-fn prove(
-    client: &mut Client,
-    mechanism: Mechanism,
-    (database, name): (&str, &str),
-    password: &str,
-    challenge: &str,
-) -> i32 {
-    let attribute = |name| scram::attribute(challenge, name).unwrap();
-    let iterations: NonZeroU32 = attribute('i').parse().unwrap();
-    let password = mechanism.prepare_password(name, password).unwrap();
-    let keys = mechanism.derive_keys(&password, &scram::decode(attribute('s')).unwrap(), iterations);
-    let head = format!("c=biws,r={}", attribute('r'));
-    let transcript = format!("n={},r=abcd,{challenge},{head}", scram::escape_name(name));
-    let proof = scram::encode(&mechanism.client_proof(&keys.client, &transcript));
-    let step = |text: &str| doc! { "saslContinue": 1, "conversationId": 1, "payload": payload(text) };
-    let reply = client.reply(database, &step(&format!("{head},p={proof}"))).unwrap();
-    if code_of(&reply) == 0 {
-        assert_eq!(
-            text_of(&reply),
-            format!("v={}", scram::encode(&mechanism.sign(&keys.server, &transcript)))
-        );
-        assert!(client.run(database, &step("")).unwrap().get("done").is_truthy());
-    }
-    code_of(&reply)
-}
-
-#[test]
-fn a_stranger_can_run_nothing_beyond_the_handshake() {
-    const HANDSHAKE: &[&str] = &[
-        "authenticate",
-        "connectionStatus",
-        "getnonce",
-        "hello",
-        "isMaster",
-        "listCommands",
-        "ping",
-        "saslContinue",
-        "saslStart",
-    ];
-    let (server, _root) = shop();
-    let mut stranger = connect(&server);
-    for command in commands().filter(|command| !HANDSHAKE.contains(&command.name)) {
-        assert!(!matches!(command.access, Access::Denied), "{} does not say who may run it", command.name);
-        for (name, database) in
-            command.aliases.iter().chain([&command.name]).flat_map(|name| [(name, "admin"), (name, "shop")])
-        {
-            let reply = stranger.reply(database, &doc! { name: "orders" }).unwrap();
-            let refusal = format!("Command {} requires authentication", command.name);
-            assert_eq!(reply.get("errmsg").as_str(), Some(&*refusal));
-        }
-    }
-}
+use super::{UNAUTHORIZED, add_user, new_user, shop, user};
+use crate::support::{Commands, code_of, cursor_id};
 
 /// Writes whose privileges depend on their arguments. Any other write has to be refused by its name alone.
 const WRITES: &[&str] = &[
@@ -181,65 +72,12 @@ fn a_read_only_user_can_change_nothing() {
 }
 
 #[test]
-fn both_mechanisms_take_only_the_right_password() {
-    let (server, mut root) = shop();
-    add_user(&mut root, "shop", "a,b=c", "roles: ['read']");
-    for mechanism in Mechanism::ALL {
-        let mut client = connect(&server);
-        assert_eq!(log_in(&mut client, mechanism, "shop", "a,b=c", "wrong"), FAILED);
-        assert_eq!(log_in(&mut client, mechanism, "admin", "a,b=c", PASSWORD), FAILED);
-        assert_eq!(client.code("shop", "{find: 'orders'}"), UNAUTHORIZED);
-        assert_eq!(log_in(&mut client, mechanism, "shop", "a,b=c", PASSWORD), 0);
-        assert_eq!(log_in(&mut client, mechanism, "admin", "root", PASSWORD), FAILED, "one user at a time");
-        client.ok("shop", "{find: 'orders'}");
-        client.ok("shop", "{logout: 1}");
-        assert_eq!(client.code("shop", "{find: 'orders'}"), UNAUTHORIZED);
-    }
-}
-
-#[test]
-fn hello_names_the_mechanisms_and_starts_the_exchange() {
-    let (server, mut root) = shop();
-    add_user(&mut root, "shop", "old", "roles: ['read'], mechanisms: ['SCRAM-SHA-1']");
-    let mut client = connect(&server);
-    let mut hello = |mechanism| {
-        let start = sasl_start(mechanism, "old").with("db", "shop");
-        client
-            .run(
-                "admin",
-                &doc! { "hello": 1, "saslSupportedMechs": "shop.old", "speculativeAuthenticate": start },
-            )
-            .unwrap()
-    };
-    assert!(!hello(Mechanism::Sha256).contains("speculativeAuthenticate"));
-    let reply = hello(Mechanism::Sha1);
-    assert_eq!(reply.get("saslSupportedMechs").to_string(), r#"[ "SCRAM-SHA-1" ]"#);
-    let challenge = text_of(&reply.get("speculativeAuthenticate").into_document().unwrap());
-    assert_eq!(prove(&mut client, Mechanism::Sha1, ("shop", "old"), PASSWORD, &challenge), 0);
-    client.ok("shop", "{find: 'orders'}");
-}
-
-#[test]
-fn the_localhost_exception_creates_one_user_and_nothing_else() {
-    let first_user = "{createUser: 'root', pwd: 'x', roles: ['root']}";
-    let (_server, mut client) = start(secured().with_parameter("enableLocalhostAuthBypass", false));
-    assert_eq!(client.code("admin", first_user), UNAUTHORIZED);
-
-    let (_server, mut client) = start(secured());
-    assert_eq!(client.code("shop", "{insert: 'orders', documents: [{}]}"), UNAUTHORIZED);
-    assert_eq!(client.code("admin", "{shutdown: 1}"), UNAUTHORIZED);
-    client.ok("admin", first_user);
-    assert_eq!(client.code("admin", "{createUser: 'second', pwd: 'x', roles: []}"), UNAUTHORIZED);
-}
-
-#[test]
 fn changes_to_roles_and_users_reach_open_connections() {
     let (server, mut root) = shop();
     let orders = "[{resource: {db: 'shop', collection: 'orders'}, actions: ['find']}]";
     root.ok("shop", "{createRole: 'inner', roles: [], privileges: []}");
     root.ok("shop", "{createRole: 'outer', roles: ['inner'], privileges: []}");
-    add_user(&mut root, "shop", "clerk", "roles: ['outer']");
-    let mut clerk = user(&server, "clerk");
+    let mut clerk = new_user(&server, &mut root, "clerk", "roles: ['outer']");
     for (database, change, code) in [
         ("shop", format!("{{grantPrivilegesToRole: 'inner', privileges: {orders}}}"), 0),
         ("shop", format!("{{revokePrivilegesFromRole: 'inner', privileges: {orders}}}"), UNAUTHORIZED),
@@ -265,8 +103,7 @@ fn privileges_stop_at_their_collection() {
     let (server, mut root) = shop();
     let privileges = "[{resource: {db: 'shop', collection: 'orders'}, actions: ['find', 'update']}]";
     root.ok("shop", &format!("{{createRole: 'clerk', roles: [], privileges: {privileges}}}"));
-    add_user(&mut root, "shop", "clerk", "roles: ['clerk']");
-    let mut clerk = user(&server, "clerk");
+    let mut clerk = new_user(&server, &mut root, "clerk", "roles: ['clerk']");
     let names =
         batch_of(&clerk.ok("shop", "{listCollections: 1, nameOnly: true, authorizedCollections: true}"));
     assert!(names == [parse("{name: 'orders', type: 'collection'}")]);
@@ -306,8 +143,7 @@ fn a_view_shows_its_author_nothing_new() {
         |name, actions| format!("{{resource: {{db: 'shop', collection: '{name}'}}, actions: [{actions}]}}");
     let privileges = [on("orders", "'find'"), on("view", "'find', 'createCollection', 'collMod'")].join(", ");
     root.ok("shop", &format!("{{createRole: 'analyst', roles: [], privileges: [{privileges}]}}"));
-    add_user(&mut root, "shop", "analyst", "roles: ['analyst']");
-    let mut analyst = user(&server, "analyst");
+    let mut analyst = new_user(&server, &mut root, "analyst", "roles: ['analyst']");
     for definition in ["viewOn: 'secrets'", "viewOn: 'orders', pipeline: [{$unionWith: 'secrets'}]"] {
         assert_eq!(
             analyst.code("shop", &format!("{{create: 'view', {definition}}}")),
@@ -327,8 +163,7 @@ fn a_view_shows_its_author_nothing_new() {
 #[test]
 fn a_database_owner_gains_nothing_outside_its_database() {
     let (server, mut root) = shop();
-    add_user(&mut root, "shop", "owner", "roles: ['dbOwner']");
-    let mut owner = user(&server, "owner");
+    let mut owner = new_user(&server, &mut root, "owner", "roles: ['dbOwner']");
     for (database, command) in [
         ("shop", "{createUser: 'x', pwd: 'x', roles: [{role: 'root', db: 'admin'}]}"),
         ("shop", "{grantRolesToUser: 'owner', roles: [{role: 'read', db: 'other'}]}"),
@@ -352,12 +187,8 @@ fn a_database_owner_gains_nothing_outside_its_database() {
 #[test]
 fn a_cursor_serves_only_its_user_and_only_while_allowed() {
     let (server, mut root) = shop();
-    let [mut ann, mut bob] = ["ann", "bob"].map(|name| {
-        add_user(&mut root, "shop", name, "roles: ['read']");
-        user(&server, name)
-    });
-    let id =
-        ann.ok("shop", "{find: 'orders', batchSize: 1}").get("cursor").into_document().unwrap().get("id");
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| new_user(&server, &mut root, name, "roles: ['read']"));
+    let id = cursor_id(&ann.ok("shop", "{find: 'orders', batchSize: 1}"));
     let get_more = format!("{{getMore: NumberLong({id}), collection: 'orders', batchSize: 1}}");
     let kill = format!("{{killCursors: 'orders', cursors: [NumberLong({id})]}}");
     assert_eq!([bob.code("shop", &get_more), bob.code("shop", &kill)], [UNAUTHORIZED; 2]);
@@ -365,40 +196,6 @@ fn a_cursor_serves_only_its_user_and_only_while_allowed() {
     root.ok("shop", "{revokeRolesFromUser: 'ann', roles: ['read']}");
     assert_eq!(ann.code("shop", &get_more), UNAUTHORIZED);
     assert_eq!(root.ok("shop", &kill).get("cursorsKilled").into_array().unwrap().len(), 1);
-}
-
-#[test]
-fn restrictions_of_users_and_their_roles_all_apply() {
-    let (server, mut root) = shop();
-    root.ok("shop", "{createRole: 'far', roles: [], privileges: [], authenticationRestrictions: [{serverAddress: ['10.0.0.0/8']}]}");
-    for (name, roles, alternatives, code) in [
-        ("a", "[]", "[{clientSource: ['::1', '10.1.2.3']}]", FAILED),
-        (
-            "b",
-            "[]",
-            "[{clientSource: ['10.1.2.3']}, {clientSource: ['127.0.0.0/8'], serverAddress: ['127.0.0.1']}]",
-            0,
-        ),
-        ("c", "['far']", "[{clientSource: ['127.0.0.1']}]", FAILED),
-    ] {
-        add_user(
-            &mut root,
-            "shop",
-            name,
-            &format!("roles: {roles}, authenticationRestrictions: {alternatives}"),
-        );
-        assert_eq!(log_in(&mut connect(&server), Mechanism::Sha256, "shop", name, PASSWORD), code, "{name}");
-    }
-}
-
-#[test]
-fn only_users_may_send_large_messages() {
-    let (server, mut root) = shop();
-    let large = Request::new("admin", &doc! { "ping": 1, "comment": "x".repeat(20_000) });
-    assert_eq!(code_of(&root.exchange(&large).unwrap()), 0);
-    let mut stranger = connect(&server);
-    stranger.send(&large).unwrap();
-    assert!(is_closed(stranger.socket()));
 }
 
 #[test]
@@ -423,8 +220,8 @@ fn buckets_take_a_privilege_of_their_own() {
         ("readWrite", "shop", [false, false, true, false]),
         ("visitor", "admin", [true, false, false, false]),
     ] {
-        add_user(&mut root, "shop", role, &format!("roles: [{{role: '{role}', db: '{database}'}}]"));
-        let mut client = user(&server, role);
+        let mut client =
+            new_user(&server, &mut root, role, &format!("roles: [{{role: '{role}', db: '{database}'}}]"));
         let codes = attempts.each_ref().map(|body| code_of(&client.reply("shop", body).unwrap()));
         assert_eq!(codes, allowed.map(|allowed| if allowed { 0 } else { UNAUTHORIZED }), "{role}");
     }
@@ -433,8 +230,7 @@ fn buckets_take_a_privilege_of_their_own() {
 #[test]
 fn a_stage_needs_more_when_its_options_reach_further() {
     let (server, mut root) = shop();
-    add_user(&mut root, "shop", "ann", "roles: ['read']");
-    let mut ann = user(&server, "ann");
+    let mut ann = new_user(&server, &mut root, "ann", "roles: ['read']");
     for (database, stages, anns, roots) in [
         ("shop", "{$changeStream: {}}", 0, 0),
         ("shop", "{$changeStream: {showSystemEvents: true}}", UNAUTHORIZED, UNAUTHORIZED),
@@ -466,10 +262,7 @@ fn a_stage_needs_more_when_its_options_reach_further() {
 #[test]
 fn users_who_pick_one_session_id_keep_their_own_cursors() {
     let (server, mut root) = shop();
-    let [mut ann, mut bob] = ["ann", "bob"].map(|name| {
-        add_user(&mut root, "shop", name, "roles: ['read']");
-        user(&server, name)
-    });
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| new_user(&server, &mut root, name, "roles: ['read']"));
     let session = "{id: UUID('00000000000040008000000000000001')}";
     let find = format!("{{find: 'orders', batchSize: 1, lsid: {session}}}");
     let cursors = |client: &mut Client| {
