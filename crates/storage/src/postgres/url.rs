@@ -34,9 +34,8 @@ impl FromStr for Url {
         const FORM: &str = "write postgres://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE, with known \
                             parameters, and percent-encode any @ but the one before the host";
         let text = text.trim();
-        if !["postgres://", "postgresql://"].iter().any(|scheme| text.starts_with(scheme))
-            || text.matches('@').count() > 1
-        {
+        let rest = ["postgres://", "postgresql://"].iter().find_map(|scheme| text.strip_prefix(scheme));
+        if rest.is_none_or(has_stray_at) {
             return Err(invalid(FORM));
         }
         let hosts = text.find('@').unwrap_or(0);
@@ -69,6 +68,13 @@ impl FromStr for Url {
         let authorities = authorities.filter(|path| path != "system");
         Ok(Self { config: Box::new(config), schema, pool_size, authorities })
     }
+}
+
+/// Whether an `@` follows another, or stands among the parameters. What comes after it would pass for the host.
+fn has_stray_at(rest: &str) -> bool {
+    let Some((before, after)) = rest.split_once('@') else { return false };
+    let parameters = before.split_once('/').and_then(|(_, path)| path.split_once('?'));
+    after.contains('@') || parameters.is_some_and(|(_, parameters)| parameters.contains('='))
 }
 
 fn set_defaults(config: &mut Config) {
@@ -111,6 +117,16 @@ mod tests {
         assert_eq!(mode("postgres://u@localhost,db.example/d"), SslMode::Require);
         assert_eq!(mode("postgres://u@db.example/d?sslmode=disable"), SslMode::Disable);
         assert_eq!(mode("postgres://u:p?w@localhost/d?sslrootcert=ca.pem&schema=s"), SslMode::Require);
+    }
+
+    #[test]
+    fn the_end_of_a_parameter_is_never_taken_for_the_host() {
+        assert!("postgres://localhost/d?user=u&password=a@b".parse::<Url>().is_err());
+        for text in
+            ["postgres://localhost/d?user=u&password=a%40b", "postgres://u:a/b?c@localhost/d?schema=s"]
+        {
+            assert_eq!(text.parse::<Url>().unwrap().config.get_hosts(), [Host::Tcp("localhost".into())]);
+        }
     }
 
     #[test]
