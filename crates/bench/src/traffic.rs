@@ -15,6 +15,8 @@ use pulkdb_value::{Document, doc};
 const SAMPLE: usize = 16;
 /// Every reply up to this size is checked for errors, which are never larger.
 const SMALL_REPLY: usize = 2048;
+/// Where a reply that has no cursor says what was found or counted.
+const ANSWER_FIELDS: [&str; 4] = ["n", "nModified", "values", "value"];
 
 pub struct Traffic {
     clients: Vec<Client>,
@@ -95,6 +97,22 @@ impl Traffic {
 pub fn answers_in(reply: &Document) -> Vec<Document> {
     match reply.contains("cursor") {
         true => batch_of(reply),
-        false => vec![doc! { "n": reply.get("n"), "nModified": reply.get("nModified") }],
+        false => vec![ANSWER_FIELDS.into_iter().map(|name| (name, reply.get(name))).collect()],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pulkdb_testkit::parse;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_is_what_was_found_or_counted() {
+        for field in ["n", "nModified", "values", "value"] {
+            let answers = |rest| answers_in(&parse(&format!("{{ok: 1, {field}: {rest}}}")));
+            assert_ne!(answers("1"), answers("2"), "{field}");
+            assert_eq!(answers("1"), answers("1, operationTime: Timestamp(1, 1)"));
+        }
     }
 }
