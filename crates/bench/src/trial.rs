@@ -114,6 +114,18 @@ impl<'a> Trial<'a> {
         Ok(Measurement { p99, ..measurement })
     }
 
+    /// The time for each of the documents that [`Self::load`] would insert.
+    pub fn time_load(
+        &mut self,
+        collection: &str,
+        count: i32,
+        document: impl Fn(i32) -> Document,
+    ) -> Result<Measurement> {
+        let insert = |batch: Vec<_>| Request::insert(DATABASE, collection, &batch);
+        let requests: Vec<_> = batches(count, document).map(insert).collect();
+        Ok(self.time_requests(1, &requests)?.per(count))
+    }
+
     /// The time for one of `count` commands, which are made beforehand from their numbers.
     pub fn time_each(
         &mut self,

@@ -1,11 +1,11 @@
 //! Loading, indexing, reading, changing and deleting many documents at once.
 
-use pulkdb_testkit::{Request, Result, parse};
+use pulkdb_testkit::{Result, parse};
 use pulkdb_value::{Document, Value, array, doc};
 
 use super::Workload;
 use crate::data::{self, BY_RECEIPT, BY_USER};
-use crate::trial::{DATABASE, Measurement, Trial, batches, count, create_indexes, find, request};
+use crate::trial::{Measurement, Trial, count, create_indexes, find, request};
 
 pub static WORKLOADS: &[Workload] = &[
     Workload::new("Bulk insert", bulk_insert).per("document").core(),
@@ -18,9 +18,7 @@ pub static WORKLOADS: &[Workload] = &[
 fn bulk_insert(trial: &mut Trial) -> Result<Measurement> {
     trial.recreate("loaded", &[])?;
     let documents = trial.documents();
-    let batches = batches(documents, |n| data::order(n, documents));
-    let requests: Vec<_> = batches.map(|batch| Request::insert(DATABASE, "loaded", &batch)).collect();
-    let measurement = trial.time_requests(1, &requests)?.per(documents);
+    let measurement = trial.time_load("loaded", documents, |n| data::order(n, documents))?;
     trial.compare(&count("loaded", doc! { "status": "new" }))?;
     trial.run(&doc! { "drop": "loaded" })?;
     Ok(measurement)

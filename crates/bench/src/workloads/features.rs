@@ -1,12 +1,12 @@
 //! The rest of the query language and the other ways to write, a row each.
 
-use pulkdb_testkit::{Request, Result, parse};
+use pulkdb_testkit::{Result, parse};
 use pulkdb_value::{Array, Document, doc};
 
 use super::Workload;
 use super::scans::scan;
 use crate::data;
-use crate::trial::{DATABASE, Measurement, Trial, aggregate, batches, count, find};
+use crate::trial::{Measurement, Trial, aggregate, batches, count, find, request};
 
 /// The slower features read only this many orders.
 const SOME: i32 = 20_000;
@@ -115,8 +115,7 @@ fn upserts(trial: &mut Trial) -> Result<Measurement> {
         |n| doc! { "q": doc! { "_id": n % (documents / 2) }, "u": parse("{$inc: {n: 1}}"), "upsert": true };
     let command =
         |batch: Vec<Document>| doc! { "update": "counters", "updates": batch.iter().collect::<Array>() };
-    let requests: Vec<_> =
-        batches(documents, upsert).map(|batch| Request::new(DATABASE, &command(batch))).collect();
+    let requests: Vec<_> = batches(documents, upsert).map(|batch| request(&command(batch))).collect();
     let measurement = trial.time_requests(1, &requests)?.per(documents);
     trial.compare(&find("counters", doc! {}))?;
     Ok(measurement)
@@ -126,9 +125,7 @@ fn insert_into(trial: &mut Trial, create: &str) -> Result<Measurement> {
     trial.run(&doc! { "drop": "special" })?;
     trial.run(&parse(create))?;
     let documents = trial.scaled(SOME);
-    let batches = batches(documents, |n| data::order(n, documents));
-    let requests: Vec<_> = batches.map(|batch| Request::insert(DATABASE, "special", &batch)).collect();
-    let measurement = trial.time_requests(1, &requests)?.per(documents);
+    let measurement = trial.time_load("special", documents, |n| data::order(n, documents))?;
     trial.compare(&count("special", doc! { "status": "new" }))?;
     Ok(measurement)
 }
