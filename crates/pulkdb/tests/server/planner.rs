@@ -130,7 +130,8 @@ fn with_sorted_fields(document: &Document) -> String {
     fields.join(", ")
 }
 
-fn check_seed(client: &mut Client, seed: u64) {
+/// Returns how many queries found something. One that is refused, or finds nothing, shows little.
+fn check_seed(client: &mut Client, seed: u64) -> u64 {
     let scalars = parse_value(SCALARS).into_array().unwrap().to_vec();
     let mut generator = Generator { rng: Rng::with_seed(seed), scalars, arrays: seed.is_multiple_of(2) };
     let paths = generator.some(2..5, |it| it.pick(PATHS));
@@ -148,6 +149,7 @@ fn check_seed(client: &mut Client, seed: u64) {
             client.run(DB, &write("plain")).unwrap();
         }
     }
+    let mut fruitful = 0;
     for _ in 0..40 {
         let sort = generator.rng.bool().then(|| generator.pattern(&paths));
         let projection = (generator.rng.u32(..3) == 0)
@@ -166,6 +168,7 @@ fn check_seed(client: &mut Client, seed: u64) {
             client.query(DB, &command.finish()).ok()
         };
         let Some(expected) = answer("plain", &options) else { continue };
+        fruitful += u64::from(!expected.is_empty());
         let story = format!("seed {seed}: {options:?} with {indexes:?}");
         let unordered = |rows: &[Document]| {
             let mut rows: Vec<_> = rows.iter().map(with_sorted_fields).collect();
@@ -189,12 +192,14 @@ fn check_seed(client: &mut Client, seed: u64) {
             assert!(rows.iter().map(key).is_sorted(), "{story}");
         }
     }
+    fruitful
 }
 
 #[test]
 fn an_index_never_changes_an_answer() {
     let (_server, mut client) = start(Config::in_memory());
-    seeds(150).for_each(|seed| check_seed(&mut client, seed));
+    let fruitful: u64 = seeds(150).map(|seed| check_seed(&mut client, seed)).sum();
+    assert!(fruitful > 5 * seeds(150).end, "only {fruitful} queries found anything");
 }
 
 /// Rare matches are searched for on several cores, across gaps in the record ids.

@@ -11,7 +11,7 @@ use crate::support::{Commands, cursor_id, seeds, start};
 
 const DB: &str = "test";
 
-fn for_each_seed(count: u64, check: impl Fn(&mut Client, Rng, u64)) {
+fn for_each_seed(count: u64, mut check: impl FnMut(&mut Client, Rng, u64)) {
     let (_server, mut client) = start(Config::in_memory());
     for seed in seeds(count) {
         client.ok(DB, "{dropDatabase: 1}");
@@ -27,7 +27,9 @@ fn fill(client: &mut Client, key: Document, mut version: impl FnMut() -> (i32, D
     let update = |(id, document)| doc! { "q": doc! { "_id": id }, "u": document, "upsert": true };
     let updates: Array = (0..120).map(|_| update(version())).collect();
     _ = client.run(DB, &doc! { "update": "c", "updates": updates, "ordered": false });
-    client.query(DB, &parse("{find: 'c'}")).unwrap()
+    let accepted = client.query(DB, &parse("{find: 'c'}")).unwrap();
+    assert!(!accepted.is_empty(), "every write was refused");
+    accepted
 }
 
 fn ids(documents: &[Document]) -> Vec<i32> {
@@ -98,6 +100,7 @@ impl Neighbourhood {
 
 #[test]
 fn a_geospatial_index_never_changes_an_answer() {
+    let (mut compared, mut refused) = (0, 0);
     for_each_seed(25, |client, rng, seed| {
         let mut area = Neighbourhood::new(rng);
         let keys = [
@@ -128,6 +131,9 @@ fn a_geospatial_index_never_changes_an_answer() {
             let find = doc! { "find": "c", "filter": doc! { "at": area.region(), "n": n }, "batchSize": 7 };
             if let Ok(scanned) = client.query(DB, &find.with("hint", doc! { "$natural": 1 })) {
                 assert_eq!(ids(&client.query(DB, &find).unwrap()), ids(&scanned), "seed {seed}: {find:?}");
+                compared += 1;
+            } else {
+                refused += 1;
             }
 
             let flat = is_plane && area.rng.bool();
@@ -150,6 +156,7 @@ fn a_geospatial_index_never_changes_an_answer() {
             assert_eq!(found, expected, "seed {seed}: {find:?}");
         }
     });
+    assert!(compared > refused, "{refused} regions were refused, and only {compared} compared");
 }
 
 fn sentence(rng: &mut Rng, words: &[&str]) -> String {
