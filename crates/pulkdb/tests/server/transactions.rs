@@ -2,13 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
 
 use pulkdb::Config;
 use pulkdb_testkit::{Client, ServerProcess, batch_of, parse};
 use pulkdb_value::{Binary, Document, Value, array, doc};
 
-use crate::support::{BINARY, start};
+use crate::support::{BINARY, eventually, operation, start};
 
 const DB: &str = "bank";
 
@@ -126,8 +125,8 @@ fn a_plain_write_waits_for_an_open_transaction() {
         Value::Int(50)
     );
     thread::scope(|scope| {
-        scope.spawn(|| client.run(DB, &increment(0, 10)).unwrap());
-        thread::sleep(Duration::from_millis(20));
+        scope.spawn(|| client.run(DB, &increment(0, 10).with("comment", "waiting")).unwrap());
+        eventually("the write to start", || operation(&mut session.client, "waiting").is_some());
         assert!(session.commit().get("ok").is_truthy());
     });
     assert_eq!(balances(&client.query(DB, &parse("{find: 'accounts'}")).unwrap()), [111, 105]);
