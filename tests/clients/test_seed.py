@@ -35,10 +35,6 @@ def origin(binary, start_server):
     return server
 
 
-def tool(name, server, *arguments):
-    run(install.database_tools() / name, f"--uri={server.uri}", *arguments)
-
-
 def documents(collection):
     raw = collection.with_options(collection.codec_options.with_options(document_class=RawBSONDocument))
     return [document.raw for document in raw.find()]
@@ -55,7 +51,7 @@ def contents(client):
 
 @pytest.mark.parametrize(("options", "part"), [([], ""), (["--gzip"], ""), ([], "shop")])
 def test_dump(origin, start_server, tmp_path, options, part):
-    tool("mongodump", origin, f"--out={tmp_path}", *options)
+    origin.tool("mongodump", f"--out={tmp_path}", *options)
     # Only the whole dump has the users.
     flags, login = ([], {}) if part else (["--auth"], {"username": "ada", "password": "secret"})
     seeded = start_server("--seed", str(tmp_path / part), *flags, replica_set=bool(part))
@@ -66,7 +62,7 @@ def test_dump(origin, start_server, tmp_path, options, part):
 @pytest.mark.parametrize("options", [[], ["--jsonArray", "--pretty"]])
 def test_export(origin, start_server, tmp_path, options):
     path = tmp_path / "shop.orders.json"
-    tool("mongoexport", origin, "--db=shop", "--collection=orders", "--jsonFormat=canonical", f"--out={path}", *options)
+    origin.tool("mongoexport", "--db=shop", "--collection=orders", "--jsonFormat=canonical", f"--out={path}", *options)
     with origin.client() as expected, start_server("--seed", str(path)).client() as actual:
         assert documents(actual.shop.orders) == documents(expected.shop.orders)
 

@@ -6,7 +6,6 @@ import re
 from datetime import datetime
 
 import bson
-import pymongo
 import pytest
 from bson import Binary, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 from support import install
@@ -17,7 +16,7 @@ INSTALLS = [install.database_tools]
 
 @pytest.fixture(scope="module")
 def tool(server):
-    return lambda name, *arguments: run(install.database_tools() / name, f"--uri={server.uri}", *arguments)
+    return server.tool
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +115,7 @@ def test_mongostat(client, tool):
 def test_mongotop(start_server):
     # mongotop refuses whatever answers as a router does.
     server = start_server(replica_set=True)
-    pymongo.MongoClient(server.uri).shop.orders.insert_one({})
-    output = run(install.database_tools() / "mongotop", f"--uri={server.uri}", "--rowcount=1", "--json")
+    with server.client() as client:
+        client.shop.orders.insert_one({})
+    output = server.tool("mongotop", "--rowcount=1", "--json")
     assert "shop.orders" in json.loads(output)["totals"]

@@ -3,7 +3,6 @@
 //! It runs the programs in the directory that `PULKDB_TEST_POSTGRES` names.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::process::poll;
+use crate::process::{free_port, poll};
 
 const VARIABLE: &str = "PULKDB_TEST_POSTGRES";
 const NOBODY: u32 = 65534;
@@ -128,8 +127,7 @@ impl Postgres {
     fn new() -> Result<Self> {
         let directory = tempfile::Builder::new().prefix("pulkdb-postgres-").tempdir()?;
         chown(directory.path(), other_user(), other_user())?;
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        Ok(Self { child: None, port, directory })
+        Ok(Self { child: None, port: free_port()?, directory })
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> Result<()> {

@@ -29,7 +29,7 @@ impl ServerProcess {
         let data = directory.path().join("data");
         fs::create_dir(&data)?;
         let log = File::create(directory.path().join("log"))?;
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let port = free_port()?;
 
         let mut command = Command::new(binary);
         command.args(["--bind_ip", "127.0.0.1", "--port", &port.to_string()]);
@@ -122,6 +122,11 @@ impl Drop for ServerProcess {
     fn drop(&mut self) {
         _ = self.kill();
     }
+}
+
+/// A loopback port that nothing listens on just now.
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
 /// Pauses in proportion to the time waited, so that short waits are exact and long ones are cheap.

@@ -10,6 +10,7 @@ from typing import Any
 
 from pymongo import MongoClient
 
+from . import install
 from .process import run
 
 Client = MongoClient[dict[str, Any]]
@@ -72,6 +73,10 @@ class Server:
 
     def client(self, **options: Any) -> Client:
         return MongoClient(self.uri, **options)
+
+    def tool(self, name: str, *arguments: str) -> str:
+        """Runs one of MongoDB's database tools on this server."""
+        return run(install.database_tools() / name, f"--uri={self.uri}", *arguments)
 
     def stop(self) -> None:
         """Sends SIGTERM, after which the server must exit with 0."""

@@ -1,10 +1,10 @@
 //! The plan report and the metrics endpoint, which mongod lacks, and counters of known work.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 
 use pulkdb::Config;
-use pulkdb_testkit::{Client, parse_value};
+use pulkdb_testkit::{Client, free_port, parse_value};
 use pulkdb_value::{Document, Path, Value};
 
 use crate::support::{Commands, start};
@@ -44,7 +44,7 @@ fn the_plan_report_names_the_index_that_ends_a_scan() {
 
 #[test]
 fn counters_show_the_work_that_was_done() {
-    let metrics_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let metrics_port = free_port().unwrap();
     let mut config = Config::in_memory();
     config.metrics_port = Some(metrics_port);
     let (_server, client) = &mut start(config);
