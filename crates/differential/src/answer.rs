@@ -23,7 +23,7 @@ pub struct Answer {
 }
 
 /// How two answers differ. Shrinking keeps it, so that it does not drift to another fault.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq)]
 pub enum Disagreement {
     /// Only mongod accepts the collection.
     Setup,
