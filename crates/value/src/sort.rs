@@ -1,55 +1,79 @@
-//! Sorts that stop when the thread's operation does.
+//! Sorts that stop when the thread's operation does. After an error the items are in no particular order.
 //!
-//! The standard sorts cannot be left early, so they get a long slice in pieces, and the pieces are merged here.
+//! The standard sorts can be left only by unwinding, which they are made to survive. So a comparison that learns
+//! of an interruption unwinds as far as this module, without a panic's hook or message.
 
 use std::cmp::Ordering;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
-/// Sorts stably, for comparisons that may be slow, as they are under a collation. After an error the items are
-/// of no use.
+/// Counting quick comparisons slows a sort by a third, so one within these bounds runs to its end.
+const BRIEF_ITEMS: usize = 1 << 19;
+const BRIEF_BYTES: usize = 16 << 20;
+
+/// Sorts stably, for comparisons that may be slow, as they are under a collation.
 #[inline]
-pub fn stable<T: Clone>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) -> Result<()> {
-    in_pieces(items, 1 << 14, &|piece| piece.sort_by(&compare), &compare)
+pub fn stable<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) -> Result<()> {
+    until_interrupted(|| {
+        items.sort_by(|a, b| {
+            Context::check_current().unwrap_or_else(leave);
+            compare(a, b)
+        })
+    })
 }
 
-/// Like [`stable`], for quick comparisons without ties. Its pieces are large, since merging them would show.
+/// Like [`stable`], for comparisons of plain keys that take `bytes` in all.
 #[inline]
-pub fn unstable<T: Clone>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) -> Result<()> {
-    in_pieces(items, 1 << 19, &|piece| piece.sort_unstable_by(&compare), &compare)
-}
-
-fn in_pieces<T: Clone>(
-    items: &mut [T],
-    piece: usize,
-    sort: &impl Fn(&mut [T]),
-    compare: &impl Fn(&T, &T) -> Ordering,
-) -> Result<()> {
-    if items.len() <= piece {
-        sort(items);
-        return Ok(());
+pub fn by_keys<T>(items: &mut [T], bytes: usize, compare: impl Fn(&T, &T) -> Ordering) -> Result<()> {
+    if items.len() > BRIEF_ITEMS || bytes > BRIEF_BYTES {
+        return stable(items, compare);
     }
-    let middle = items.len() / 2;
-    for half in <[_; 2]>::from(items.split_at_mut(middle)) {
-        Context::with_current(Context::check_now)?;
-        in_pieces(half, piece, sort, compare)?;
-    }
-    if compare(&items[middle], &items[middle - 1]).is_ge() {
-        return Ok(());
-    }
-    let (mut filled, mut later) = (0, middle);
-    let first_half = items[..middle].to_vec();
-    for earlier in first_half {
-        Context::check_current()?;
-        while items.get(later).is_some_and(|later| compare(later, &earlier).is_lt()) {
-            Context::check_current()?;
-            items.swap(filled, later);
-            (filled, later) = (filled + 1, later + 1);
-        }
-        items[filled] = earlier;
-        filled += 1;
-    }
+    items.sort_by(compare);
     Ok(())
+}
+
+/// Like [`by_keys`], for comparisons without ties.
+#[inline]
+pub fn by_distinct_keys<T>(
+    items: &mut [T],
+    bytes: usize,
+    compare: impl Fn(&T, &T) -> Ordering,
+) -> Result<()> {
+    if items.len() <= BRIEF_ITEMS && bytes <= BRIEF_BYTES {
+        items.sort_unstable_by(compare);
+        return Ok(());
+    }
+    let mut comparisons = 0_u32;
+    until_interrupted(|| {
+        items.sort_unstable_by(|a, b| {
+            comparisons = comparisons.wrapping_add(1);
+            if comparisons.is_multiple_of(256) {
+                Context::with_current(Context::check_now).unwrap_or_else(leave);
+            }
+            compare(a, b)
+        })
+    })
+}
+
+/// [`by_distinct_keys`] for keys that are taken to be short.
+#[inline]
+pub fn unstable<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) -> Result<()> {
+    by_distinct_keys(items, 0, compare)
+}
+
+/// A program that is built not to unwind finishes its sort instead.
+#[cold]
+fn leave(interruption: Error) {
+    if cfg!(panic = "unwind") {
+        resume_unwind(Box::new(interruption));
+    }
+}
+
+#[inline]
+fn until_interrupted(sort: impl FnOnce()) -> Result<()> {
+    catch_unwind(AssertUnwindSafe(sort))
+        .map_err(|cause| *cause.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic)))
 }
 
 #[cfg(test)]
@@ -60,37 +84,38 @@ mod tests {
     use super::*;
     use crate::{Code, KillSwitch};
 
-    #[test]
-    fn merged_pieces_are_in_stable_order() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for length in 0..200 {
-            let mut items = Vec::from_iter((0..length).map(|place| (random.u8(..20), place)));
-            let mut expected = items.clone();
-            expected.sort();
-            in_pieces(&mut items, 4, &|piece| piece.sort_by_key(|item| item.0), &|a, b| a.0.cmp(&b.0))
-                .unwrap();
-            assert_eq!(items, expected);
-        }
-    }
+    type Sort = fn(&mut [u32], &dyn Fn(&u32, &u32) -> Ordering) -> Result<()>;
 
     #[test]
-    fn a_kill_is_noticed_within_a_piece() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let items = Vec::from_iter((0..10_000).map(|_| random.u32(..)));
-        // In the first piece, and in the last merge.
-        for killed_at in [1, 118_000] {
+    fn a_kill_is_noticed_within_a_few_comparisons_and_loses_no_item() {
+        let sorted = Vec::from_iter(0..10_000);
+        let sorts: [Sort; _] = [
+            |items, compare| stable(items, compare),
+            |items, compare| by_keys(items, BRIEF_BYTES + 1, compare),
+            |items, compare| by_distinct_keys(items, BRIEF_BYTES + 1, compare),
+        ];
+        for (sort, killed_at) in sorts.into_iter().flat_map(|sort| [(sort, 1), (sort, 100_000)]) {
             let (kill, comparisons) = (Arc::new(KillSwitch::default()), Cell::new(0));
             let _current = Context::new(Some(kill.clone()), || {}).enter();
-            let compare = |a: &u32, b: &u32| {
+            let mut items = sorted.clone();
+            fastrand::Rng::with_seed(1).shuffle(&mut items);
+            let outcome = sort(&mut items, &|a, b| {
                 comparisons.update(|count| count + 1);
                 if comparisons.get() == killed_at {
                     kill.kill(Code::Interrupted);
                 }
                 a.cmp(b)
-            };
-            let outcome = in_pieces(&mut items.clone(), 16, &|piece| piece.sort_by(compare), &compare);
+            });
             assert_eq!(outcome.unwrap_err().code(), Code::Interrupted);
-            assert!(comparisons.get() < killed_at + 200);
+            assert!(comparisons.get() <= killed_at + 256);
+            kill.reset();
+            sort(&mut items, &u32::cmp).unwrap();
+            assert_eq!(items, sorted);
         }
+    }
+
+    #[test]
+    fn a_panic_is_not_taken_for_an_interruption() {
+        assert!(catch_unwind(|| stable(&mut [2, 1], |_, _| panic!("in a comparison"))).is_err());
     }
 }

@@ -110,7 +110,8 @@ fn percentile(args: &Args) -> Result<Value> {
         single => number(single).into_iter().collect(),
     };
     // Adding zero makes the two zeros tie, so that they keep their order.
-    sort::stable(&mut numbers, |a, b| (a + 0.0).total_cmp(&(b + 0.0)))?;
+    let bytes = size_of_val(&numbers[..]);
+    sort::by_keys(&mut numbers, bytes, |a, b| (a + 0.0).total_cmp(&(b + 0.0)))?;
     Ok(or_null!(args.prepared::<Percentiles>()).of_sorted(&numbers))
 }
 

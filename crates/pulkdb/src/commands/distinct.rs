@@ -5,7 +5,7 @@ use pulkdb_engine::{Find, Settings, Wanted};
 use pulkdb_pipeline::{Cursor, Run, cursors, in_parts};
 use pulkdb_value::{
     Array, Collation, Document, MAX_DOCUMENT_SIZE, Path, Result, Str, Value, ValueRef, arguments, doc,
-    ensure, key,
+    ensure, key, sort,
 };
 
 use crate::auth::Action;
@@ -78,7 +78,8 @@ fn gather(rows: Box<dyn Cursor>, run: Run, path: &Path, collation: Option<&Colla
                 encoded.clear();
                 key::encode(value, collation, &mut encoded);
                 seen.add(&encoded, value);
-            });
+                run.cx.check()
+            })?;
             seen.check_size()
         })?;
         Ok(seen)
@@ -88,16 +89,22 @@ fn gather(rows: Box<dyn Cursor>, run: Run, path: &Path, collation: Option<&Colla
     parts.flat_map(|later| later.values).for_each(|(key, value)| seen.add(&key, value.as_ref()));
     seen.check_size()?;
     let mut values = Vec::from_iter(seen.values);
-    values.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let bytes = values.iter().map(|(key, _)| key.len()).sum();
+    sort::by_distinct_keys(&mut values, bytes, |a, b| a.0.cmp(&b.0))?;
     Ok(values.into_iter().map(|(_, value)| value).collect())
 }
 
 /// The values that the path reaches from its part `depth` on. An array at its end gives its elements.
-fn visit_values(value: ValueRef, path: &Path, depth: usize, visit: &mut dyn FnMut(ValueRef)) {
+fn visit_values(
+    value: ValueRef,
+    path: &Path,
+    depth: usize,
+    visit: &mut dyn FnMut(ValueRef) -> Result<()>,
+) -> Result<()> {
     let part = (depth < path.depth()).then(|| path.part(depth));
     match (value, part) {
-        (ValueRef::Missing, _) => {}
-        (ValueRef::Array(array), None) => array.iter().for_each(visit),
+        (ValueRef::Missing, _) => Ok(()),
+        (ValueRef::Array(array), None) => array.iter().try_for_each(visit),
         (_, None) => visit(value),
         (ValueRef::Document(fields), Some(part)) => visit_values(fields.get(part), path, depth + 1, visit),
         (ValueRef::Array(array), Some(part)) => match Path::position(part) {
@@ -105,8 +112,8 @@ fn visit_values(value: ValueRef, path: &Path, depth: usize, visit: &mut dyn FnMu
             None => array
                 .iter()
                 .filter(|item| item.as_document().is_some())
-                .for_each(|item| visit_values(item, path, depth, visit)),
+                .try_for_each(|item| visit_values(item, path, depth, visit)),
         },
-        _ => {}
+        _ => Ok(()),
     }
 }
