@@ -10,6 +10,7 @@
 
 pub mod arguments;
 mod builder;
+mod callouts;
 mod charge;
 mod code;
 mod collation;

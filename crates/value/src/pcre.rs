@@ -7,6 +7,7 @@
 //! Machine code and the interpreter count steps differently. mongod interprets, so only the interpreter may decide
 //! that a search is past mongod's limits.
 
+use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -14,7 +15,7 @@ use std::sync::OnceLock;
 
 use pcre2_sys as sys;
 
-use crate::{Code, Context, Error, Result, error};
+use crate::{Code, Context, Error, Result, callouts, error};
 
 /// The code of a search that is past its limits.
 pub const GAVE_UP: Code = Code(51156);
@@ -24,21 +25,31 @@ const STEPS_PER_START: usize = 200_000;
 const DEPTH: u32 = 4000;
 
 const UNWATCHED_STEPS: usize = 1 << 22;
-/// One step can run over all the rest of the text.
 const UNWATCHED_TEXT: usize = 32 << 10;
+/// Bounds the steps times the length of the text, for a pattern in which one step can run over all the rest of it.
+const UNWATCHED_READING: usize = 1 << 28;
 const UNWATCHED_MEMORY: usize = 1 << 20;
 /// For the places that a search may have to go back to.
 const MEMORY_LIMIT: usize = 256 << 20;
 
 type Callout = extern "C" fn(block: *mut c_void, data: *mut c_void) -> c_int;
+type Visit = extern "C" fn(callout: &FoundCallout, data: *mut c_void) -> c_int;
 
 unsafe extern "C" {
-    // `pcre2-sys` links it, and leaves it out of its bindings.
+    // `pcre2-sys` links these, and leaves them out of its bindings.
     fn pcre2_set_callout_8(
         context: *mut sys::pcre2_match_context_8,
         callout: Callout,
         data: *mut c_void,
     ) -> c_int;
+    fn pcre2_callout_enumerate_8(code: *const sys::pcre2_code_8, visit: Visit, data: *mut c_void) -> c_int;
+}
+
+/// The first fields of `pcre2_callout_enumerate_block`.
+#[repr(C)]
+struct FoundCallout {
+    version: u32,
+    pattern_position: usize,
 }
 
 thread_local! {
@@ -49,8 +60,9 @@ pub type Groups = Vec<Option<Range<usize>>>;
 
 pub struct Pcre {
     plain: Program,
-    /// `None` if the callouts make the program too large.
-    watched: OnceLock<Option<Program>>,
+    /// `None` if the program has no room for even one callout.
+    watched: OnceLock<Option<(Program, Callout)>>,
+    has_repeats: bool,
     pattern: Box<str>,
     options: u32,
 }
@@ -62,6 +74,7 @@ impl Pcre {
         Ok(Self {
             plain: Program::new(pattern, options)?,
             watched: OnceLock::new(),
+            has_repeats: pattern.contains(['*', '+', '{']),
             pattern: pattern.into(),
             options,
         })
@@ -86,7 +99,9 @@ impl Pcre {
     fn search(&self, text: &str, start: usize, scratch: &Scratch) -> Result<bool> {
         let length = text.len() - start;
         if length <= UNWATCHED_TEXT {
-            scratch.limit(STEPS_PER_START.min(UNWATCHED_STEPS >> length.max(1).ilog2()), UNWATCHED_MEMORY);
+            let scale = length.max(1).ilog2();
+            let steps = UNWATCHED_STEPS.min(UNWATCHED_READING >> if self.has_repeats { scale } else { 0 });
+            scratch.limit(STEPS_PER_START.min(steps >> scale), UNWATCHED_MEMORY);
             match self.plain.run(text, start, 0, scratch) {
                 sys::PCRE2_ERROR_NOMATCH => return Ok(false),
                 0.. => return Ok(true),
@@ -98,13 +113,15 @@ impl Pcre {
 
     #[cold]
     fn search_watched(&self, text: &str, start: usize, scratch: &Scratch) -> Result<bool> {
-        let compile = || Program::new(&self.pattern, self.options | sys::PCRE2_AUTO_CALLOUT).ok();
-        let program = self.watched.get_or_init(compile).as_ref().unwrap_or(&self.plain);
+        let (program, callout) = match self.watched.get_or_init(|| self.compile_watched()) {
+            Some((program, callout)) => (program, *callout),
+            None => (&self.plain, watch as Callout),
+        };
         // What a deep search allocates goes with these.
         let (own, mut interruption) = (Scratch::new(scratch.group_count()), None::<Error>);
         own.limit(STEPS_PER_START, MEMORY_LIMIT);
         // SAFETY: `interruption` outlives both runs, and nothing else touches it until they are over.
-        unsafe { pcre2_set_callout_8(own.context, watch, (&raw mut interruption).cast()) };
+        unsafe { pcre2_set_callout_8(own.context, callout, (&raw mut interruption).cast()) };
         let mut outcome = program.run(text, start, 0, &own);
         if matches!(outcome, sys::PCRE2_ERROR_MATCHLIMIT | sys::PCRE2_ERROR_JIT_STACKLIMIT) {
             outcome = program.run(text, start, sys::PCRE2_NO_JIT, &own);
@@ -123,10 +140,34 @@ impl Pcre {
             })),
         }
     }
+
+    /// A program may take 64 KB, so a large one gets as many callouts as fit.
+    fn compile_watched(&self) -> Option<(Program, Callout)> {
+        if let Ok(program) = Program::new(&self.pattern, self.options | sys::PCRE2_AUTO_CALLOUT) {
+            return Some((program, watch));
+        }
+        let places = callouts::places(&self.pattern);
+        (0..=places.len().ilog2() + 1).find_map(|halvings| {
+            let (marked, ends) =
+                callouts::insert(&self.pattern, places.iter().copied().step_by(1 << halvings));
+            let program = Program::new(&marked, self.options).ok()?;
+            let found = program.callout_ends();
+            ends.iter().all(|end| found.contains(end)).then_some((program, watch_closely as Callout))
+        })
+    }
 }
 
 extern "C" fn watch(_: *mut c_void, interruption: *mut c_void) -> c_int {
-    let Err(error) = Context::check_current() else { return 0 };
+    report(Context::check_current(), interruption)
+}
+
+/// For callouts that are far apart.
+extern "C" fn watch_closely(_: *mut c_void, interruption: *mut c_void) -> c_int {
+    report(Context::with_current(Context::check_now), interruption)
+}
+
+fn report(outcome: Result<()>, interruption: *mut c_void) -> c_int {
+    let Err(error) = outcome else { return 0 };
     // SAFETY: it is the pointer that `search_watched` gave.
     unsafe { *interruption.cast::<Option<Error>>() = Some(error) };
     sys::PCRE2_ERROR_CALLOUT
@@ -189,6 +230,19 @@ impl Program {
             sys::pcre2_pattern_info_8(self.0.as_ptr(), sys::PCRE2_INFO_CAPTURECOUNT, (&raw mut count).cast())
         };
         count
+    }
+
+    /// The offset in the pattern just past each callout.
+    fn callout_ends(&self) -> HashSet<usize> {
+        extern "C" fn note(callout: &FoundCallout, ends: *mut c_void) -> c_int {
+            // SAFETY: it is the pointer given below.
+            unsafe { (*ends.cast::<HashSet<usize>>()).insert(callout.pattern_position) };
+            0
+        }
+        let mut ends = HashSet::new();
+        // SAFETY: the program is live, and `ends` outlives the call.
+        unsafe { pcre2_callout_enumerate_8(self.0.as_ptr(), note, (&raw mut ends).cast()) };
+        ends
     }
 
     /// `start` is at a character.
@@ -292,6 +346,26 @@ mod tests {
                 [before + 1, before + 2].map(|start| pcre.captures(&text, start).unwrap()),
                 [None, None]
             );
+        }
+    }
+
+    #[test]
+    fn a_pattern_too_large_for_all_callouts_matches_the_same_and_stops() {
+        let words = String::from_iter((0..3000).map(|n| format!("|w{n}"))) + &"|x+y".repeat(2000);
+        let text = format!("{}(aab", "-".repeat(40_000));
+        // In the last, a comment hides from a rough reading that the `+` is in a class.
+        for start in ["[(+](a+)b", "(*UTF)\\Q(\\E(a{2,})b", "(?x)#\\Q\n[\\E(+(](a* ) b"] {
+            let pcre = Pcre::new(&format!("{start}{words}"), 0).unwrap();
+            assert!(Program::new(&pcre.pattern, sys::PCRE2_AUTO_CALLOUT).is_err());
+            assert_eq!(
+                pcre.captures(&text, 0).unwrap(),
+                Some(vec![Some(40_000..40_004), Some(40_001..40_003)])
+            );
+            assert!(!pcre.is_match(&text.replace('(', "C")).unwrap(), "{start}");
+            let mut cx = Context::default();
+            cx.set_deadline(Some(cx.started()));
+            let _current = cx.enter();
+            assert_eq!(pcre.is_match(&text).unwrap_err().code(), Code::MaxTimeMSExpired, "{start}");
         }
     }
 }
