@@ -18,8 +18,6 @@ interface Host {
   sleep(milliseconds: number): void;
   /** Only in the server. */
   emit(...keyAndValue: unknown[]): void;
-  /** Only in the server. Throws if the call is to stop. */
-  check(): void;
 
   // Set by the prelude.
   wrap(...parts: Parts): unknown;

@@ -1,8 +1,8 @@
-// QuickJS cannot be interrupted inside its searches of strings, which take the product of two lengths, or inside
-// some loops over an array's `length`, which may be huge at no cost in memory. These stand in for them, and hand
-// all but the long cases straight on.
+// QuickJS can be interrupted between two calls or jumps, but not inside its searches and sorts of strings, which take
+// the product of two lengths, or inside some loops over an array's `length`, which may be huge at no cost in memory.
+// These stand in for them, and hand all but the long cases straight on.
 {
-  /** How many characters a search may compare between two checks. */
+  /** How many characters a search may compare in one call. */
   const WORK = 2 ** 22;
   /** Longer arrays are read through a proxy, whose traps can be interrupted. */
   const LONG = 2 ** 22;
@@ -18,7 +18,6 @@
   const findFirst = (text, part, from) => {
     const places = Math.ceil(WORK / part.length);
     for (let start = from; start + part.length <= text.length; start += places) {
-      host.check();
       // Matches that are close together need no window.
       if (text.startsWith(part, start)) return start;
       const at = apply(indexOf, text.slice(start, start + places + part.length - 1), [part]);
@@ -31,7 +30,6 @@
   const findLast = (text, part, from) => {
     const places = Math.ceil(WORK / part.length);
     for (let last = Math.min(from, text.length - part.length); last >= 0; last -= places) {
-      host.check();
       const start = Math.max(last - places + 1, 0);
       const at = apply(lastIndexOf, text.slice(start, last + part.length), [part]);
       if (at >= 0) return start + at;
@@ -86,10 +84,8 @@
           if (text == null || part == null || (hook && part[hook])) return native.call(text, part, extra);
           [text, part] = [`${text}`, `${part}`];
         }
-        if (text.length * part.length < WORK) return native.call(text, part, extra);
         // A short part costs no more than a pass over the text, and may match too often for a window each time.
-        if (part.length > 64) return search(text, part, extra);
-        host.check();
+        if (part.length > 64 && text.length * part.length >= WORK) return search(text, part, extra);
         return native.call(text, part, extra);
       },
     });
@@ -104,7 +100,7 @@
   /** @type {(list: any) => any} */
   const watched = (list) => (typeof list === "object" && list?.length > LONG ? new Proxy(list, traps) : list);
 
-  const walks = "concat copyWithin flat flatMap join reverse shift slice sort splice toLocaleString unshift";
+  const walks = "concat copyWithin join reverse shift slice splice toLocaleString unshift";
   for (const name of walks.split(" ")) {
     const native = Array.prototype[name];
     define(Array.prototype, {
@@ -115,4 +111,60 @@
       },
     });
   }
+
+  /** @type {(item: unknown, count: number) => boolean} Whether it is slow to compare with so many others. */
+  const isHeavy = (item, count) => typeof item === "string" && item.length > 256 && item.length * count > WORK;
+
+  for (const name of ["includes", "indexOf", "lastIndexOf"]) {
+    const native = Array.prototype[name];
+    define(Array.prototype, {
+      [name](wanted) {
+        const isSlow = typeof wanted === "string" && isHeavy(wanted, this.length);
+        return apply(native, isSlow ? new Proxy(Object(this), traps) : this, arguments);
+      },
+    });
+  }
+
+  const { flat, forEach, some } = Array.prototype;
+  /** @type {(a: unknown, b: unknown) => number} */
+  const byText = (a, b) => (`${a}` < `${b}` ? -1 : +(`${a}` > `${b}`));
+
+  for (const name of ["sort", "toSorted"]) {
+    const native = Array.prototype[name];
+    define(Array.prototype, {
+      [name](compare) {
+        const isSlow = compare === undefined && some.call(this, (item) => isHeavy(item, this.length));
+        const list = watched(this);
+        const result = native.call(list, isSlow ? byText : compare);
+        return result === list ? this : result;
+      },
+    });
+  }
+
+  /** @type {(list: any) => any[]} An empty array of the class that the methods of `list` return. */
+  const emptyLike = (list) => flat.call(Array.isArray(list) ? Object.assign([], { constructor: list.constructor }) : []);
+
+  /** @type {(result: any[], item: any, depth: number) => void} */
+  const flatten = (result, item, depth) => {
+    if (depth >= 1 && Array.isArray(item)) forEach.call(item, (inner) => flatten(result, inner, depth - 1));
+    else result[result.length] = item;
+  };
+
+  define(Array.prototype, {
+    flat(depth = 1) {
+      const [result, levels] = [emptyLike(this), +depth];
+      forEach.call(this, (item) => flatten(result, item, levels));
+      return result;
+    },
+    flatMap(map, self) {
+      if (typeof map !== "function") throw new TypeError("not a function");
+      const result = emptyLike(this);
+      forEach.call(this, (item, index, list) => flatten(result, map.call(self, item, index, list), 1));
+      return result;
+    },
+  });
+
+  const [{ raw }, { stringify }] = [String, JSON];
+  define(String, { raw: (strings, ...values) => raw({ raw: watched(strings.raw) }, ...values) });
+  define(JSON, { stringify: (value, replacer, space) => stringify(value, watched(replacer), space) });
 }

@@ -1,6 +1,6 @@
 //! Stops built-in functions that work on large values.
 //!
-//! QuickJS asks whether to stop once in 10,000 calls and jumps, however long each takes. Most of the slow ones
+//! QuickJS asks whether to stop only between calls and jumps, however long each takes. Most of the slow ones
 //! need much memory, so once the call is to stop, large blocks are refused.
 
 use rquickjs::allocator::{Allocator, RustAllocator};

@@ -6,7 +6,7 @@
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use pulkdb_value::{
-    ArrayBuilder, Binary, CodeWithScope, DbPointer, Decimal, Document, DocumentBuilder, DocumentRef,
+    ArrayBuilder, Binary, CodeWithScope, Context, DbPointer, Decimal, Document, DocumentBuilder, DocumentRef,
     MAX_DOCUMENT_SIZE, ObjectId, Regex, Type, Value, ValueRef, error,
 };
 use rquickjs::class::{JsClass, Readable, Trace, Tracer};
@@ -45,6 +45,7 @@ pub fn to_js<'js>(ctx: &Ctx<'js>, value: &Value) -> Result<JsValue<'js>> {
 }
 
 fn export<'js>(ctx: &Ctx<'js>, hooks: &Hooks<'js>, value: &Value) -> Result<JsValue<'js>> {
+    Context::check_current().map_err(|interruption| throw(ctx, interruption))?;
     let kind = value.kind().name();
     let lossy = |bytes| String::from_utf8_lossy(bytes).into_owned();
     match value {
@@ -115,6 +116,7 @@ impl<'js> Importer<'js> {
     }
 
     fn grow(&mut self, bytes: usize) -> Result<()> {
+        Context::check_current().or_else(|interruption| self.fail(interruption))?;
         self.size += bytes;
         if self.size > MAX_SIZE {
             return self.fail(error!(

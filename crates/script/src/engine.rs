@@ -51,11 +51,13 @@ impl Engine {
         prelude: &str,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
     ) -> Result<Self> {
-        Self::start_in(Runtime::new(), dialect, prelude, install)
+        Self::start_in(Runtime::new(), |_| {}, dialect, prelude, install)
     }
 
+    /// `prepare` gets the context before any script has run in it.
     pub(crate) fn start_in(
         runtime: rquickjs::Result<Runtime>,
+        prepare: impl FnOnce(&rquickjs::Context),
         dialect: Dialect,
         prelude: &str,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
@@ -64,6 +66,7 @@ impl Engine {
         let runtime = runtime.map_err(failed)?;
         runtime.set_max_stack_size(STACK_SIZE);
         let engine = Self(rquickjs::Context::full(&runtime).map_err(failed)?);
+        prepare(&engine.0);
         engine.run(|ctx| {
             let host = Object::new(ctx.clone())?;
             natives::install(&host)?;

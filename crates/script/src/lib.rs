@@ -13,6 +13,7 @@ mod allocator;
 mod convert;
 mod engine;
 mod natives;
+mod pace;
 mod sandbox;
 
 pub use convert::{from_js, to_js};

@@ -13,6 +13,7 @@ use rquickjs::function::{Func, Rest, This};
 use rquickjs::{Coerced, Ctx, Function, Persistent, Runtime, Value as JsValue};
 
 use crate::allocator::Watchful;
+use crate::pace::Pace;
 use crate::{Dialect, Engine, from_js, throw, to_js};
 
 const PRELUDE: &str = concat!(include_str!("../js/stoppable.js"), include_str!("../js/server.js"));
@@ -147,13 +148,15 @@ impl Running {
             interruption: Cell::default(),
             emitted: RefCell::default(),
         });
-        let [allocating, checking, sleeping, emitting, watching] = [(); 5].map(|()| call.clone());
+        let [allocating, sleeping, emitting, watching] = [(); 4].map(|()| call.clone());
         let runtime = Runtime::new_with_alloc(Watchful(move || allocating.check().is_ok()));
-        let engine = Engine::start_in(runtime, Dialect::Server, PRELUDE, |host| {
-            host.set(
-                "check",
-                Func::from(move |ctx: Ctx| checking.check().map_err(|error| throw(&ctx, error))),
-            )?;
+        let watch = |context: &rquickjs::Context| {
+            let mut pace = Pace::new(context.as_raw());
+            // SAFETY: this is the handler, and it runs only for the engine's one context.
+            let must_stop = move || unsafe { pace.must_stop(|| watching.check().is_err()) };
+            context.runtime().set_interrupt_handler(Some(Box::new(must_stop)));
+        };
+        let engine = Engine::start_in(runtime, watch, Dialect::Server, PRELUDE, |host| {
             host.set(
                 "sleep",
                 Func::from(move |ctx: Ctx, millis: f64| {
@@ -169,7 +172,6 @@ impl Running {
             )
         })?;
         engine.runtime().set_memory_limit(MEMORY_LIMIT);
-        engine.runtime().set_interrupt_handler(Some(Box::new(move || watching.check().is_err())));
         Ok(Self { functions: HashMap::new(), engine, call })
     }
 }
@@ -251,6 +253,7 @@ mod tests {
             "try { sleep(1e9) } catch (e) {} return 1",
             "/(a+)+$/.test('a'.repeat(99) + 'b')",
             "({ get a() { for (;;); } })",
+            "for (;;) new Promise(() => { for (;;); })",
             "Array.prototype.indexOf.call({ length: 2 ** 53 - 1 }, 1)",
         ] {
             let mut cx = Context::default();
@@ -259,11 +262,13 @@ mod tests {
         }
     }
 
-    /// Each would take many minutes. The kill comes first, and QuickJS itself would not look for it in time.
+    /// Each would take many minutes.
     #[test]
-    fn a_kill_ends_built_in_functions() {
+    fn a_deadline_ends_built_in_functions() {
         const TEXT: &str = "var text = 'é€'.repeat(2e6), part = [text.slice(2e6), '!'].join('');";
         const HUGE: &str = "var huge = { length: 2 ** 32 - 1 }, methods = Array.prototype;";
+        const TWINS: &str = "var [a, b] = ['a', 'b'].map(end => ['x'.repeat(1e7), end].join('')),
+            many = Array(1e5).fill(a);";
         for (setup, source) in [
             (TEXT, "text.indexOf(part)"),
             (TEXT, "text.lastIndexOf(part)"),
@@ -280,13 +285,60 @@ mod tests {
             (HUGE, "new Array(2 ** 32 - 1).slice()"),
             (HUGE, "[].concat(new Array(2 ** 32 - 1))"),
             (HUGE, "new Array(2 ** 32 - 1).flat()"),
+            (HUGE, "[new Array(2 ** 32 - 1)].flat()"),
+            (HUGE, "[1].flatMap(() => new Array(2 ** 32 - 1))"),
+            (HUGE, "var a = []; for (var i = 0; i < 60; i++) a = [a, a]; a.flat(Infinity)"),
+            (HUGE, "String.raw({ raw: { length: 2 ** 53 - 1 } })"),
+            (HUGE, "JSON.stringify({}, new Array(2 ** 32 - 1))"),
+            (TWINS, "many.includes(b)"),
+            (TWINS, "many.lastIndexOf(b)"),
+            (TWINS, "many.fill(b, 5e4).sort()"),
         ] {
-            let (sandbox, kill) = (Sandbox::default(), Arc::new(KillSwitch::default()));
-            let cx = Context::new(Some(kill.clone()), || {});
+            let (sandbox, mut cx) = (Sandbox::default(), Context::default());
             let (setup, source) = (format!("(0, eval)({setup:?})").into(), source.into());
             sandbox.call(&setup, &[], &cx).and_then(|_| sandbox.compile(&source, &cx)).unwrap();
+            cx.set_deadline(Some(Instant::now() + Duration::from_millis(20)));
+            assert_eq!(
+                sandbox.call(&source, &[], &cx).unwrap_err().code(),
+                Code::MaxTimeMSExpired,
+                "{source}"
+            );
+        }
+    }
+
+    #[test]
+    fn slow_steps_are_checked_long_before_ten_thousand_have_passed() {
+        let (sandbox, kill) = (Sandbox::default(), Arc::new(KillSwitch::default()));
+        let cx = Context::new(Some(kill.clone()), || {});
+        let setup = "[a, b] = ['a', 'b'].map(end => ['x'.repeat(4e6), end].join('')), turns = 0";
+        let source = "function () { for (;; turns++) a < b }".into();
+        sandbox.call(&setup.into(), &[], &cx).and_then(|_| sandbox.compile(&source, &cx)).unwrap();
+        for _ in 0..3 {
             kill.kill(Code::Interrupted);
-            assert_eq!(sandbox.call(&source, &[], &cx).unwrap_err().code(), Code::Interrupted, "{source}");
+            assert_eq!(sandbox.call(&source, &[], &cx).unwrap_err().code(), Code::Interrupted);
+            kill.reset();
+            let turns = sandbox.call(&"[turns, turns = 0][0]".into(), &[], &cx).unwrap();
+            assert!(turns.as_f64().unwrap() < 200.0, "{turns}");
+        }
+    }
+
+    #[test]
+    fn stand_ins_answer_as_the_built_in_functions_do() {
+        let plain = rquickjs::Context::full(&Runtime::new().unwrap()).unwrap();
+        for expression in [
+            "[undefined, 0, -1, NaN, '2', 1.5, Infinity].map(depth => [1, , [2, , [3, [4]]], 'ab'].flat(depth))",
+            "[1, , 2].flatMap(function (n, at, all) { return [n, [at], all.length, this.k] }, { k: 5 })",
+            "[].flat.call({ length: 2, 0: [1], 1: { length: 1, 0: 2 } })",
+            "(class extends Array {}).of([1]).flat().constructor === Array",
+            "[[1, 2, 1].lastIndexOf(1), [1, 2, 1].lastIndexOf(1, undefined), [NaN].includes(NaN), [1].indexOf(1, 1)]",
+            "(long => [long, 'b', long].map((_, at, all) => all.indexOf(long, at)))('a'.repeat(2e6))",
+            "[10, undefined, 'a'.repeat(2e6), , 9, 'B', null].sort().map(item => `${item}`.slice(0, 4))",
+            "[[3, 20, 1].toSorted(), [3, 20, 1].sort((a, b) => a - b)]",
+            "[String.raw`a\\n${1}b`, JSON.stringify({ a: 1, b: 2 }, ['b'], 1)]",
+        ] {
+            let source = format!("JSON.stringify({expression})");
+            let expected = plain.with(|ctx| ctx.eval::<String, _>(&*source).unwrap());
+            assert_eq!(call(&source, &Context::default()).unwrap(), expected.into(), "{expression}");
         }
     }
 
