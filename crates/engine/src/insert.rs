@@ -86,7 +86,8 @@ pub fn insert(
             };
             // A measurement gets no `_id` from the server.
             let is_series = collection.series.is_some();
-            let finished = if is_series { None } else { txn.prefetch_inserts(&collection, chunk, options)? };
+            let finished =
+                if is_series { None } else { txn.prefetch_inserts(&collection, chunk, options, cx)? };
             let chunk = finished.as_deref().unwrap_or(chunk);
             let mut writer = Writer::new(txn, collection).under(cx).expecting(chunk.len());
             let mut inserted = Inserted::default();
@@ -139,7 +140,7 @@ fn insert_buckets(
             Ok(inserted) => total.count += inserted.count,
             Err(fault) => total.errors.push((at, fault)),
         }
-        if ordered && !total.errors.is_empty() {
+        if total.errors.last().is_some_and(|(_, fault)| ordered || fault.is_interruption()) {
             break;
         }
     }

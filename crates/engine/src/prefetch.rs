@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use pulkdb_query::finish_insert;
 use pulkdb_storage::{Snapshot, Space};
-use pulkdb_value::{Document, Result, key};
+use pulkdb_value::{Context, Document, Result, key};
 
 use crate::index::Entries;
 use crate::plan::KeySpan;
@@ -56,6 +56,7 @@ impl Txn {
         collection: &Collection,
         documents: &[Document],
         options: InsertOptions,
+        cx: &Context,
     ) -> Result<Option<Vec<Document>>> {
         if !self.engine.store().is_remote() {
             return Ok(None);
@@ -64,7 +65,13 @@ impl Txn {
             |it: &Document| finish_insert(it, !options.keep_empty_timestamps).unwrap_or_else(|_| it.clone());
         let (finished, mut entries) = (Vec::from_iter(documents.iter().map(finish)), Entries::default());
         for (slot, index) in collection.indexes.iter().enumerate().filter(|(_, index)| index.unique) {
-            finished.iter().for_each(|document| _ = entries.add(slot, index, 0, document));
+            for document in &finished {
+                if let Err(fault) = entries.add(slot, index, 0, document, cx)
+                    && fault.is_interruption()
+                {
+                    return Err(fault);
+                }
+            }
         }
         self.prefetch_unique(collection, &entries).map(|()| Some(finished))
     }

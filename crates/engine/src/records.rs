@@ -1,9 +1,10 @@
 //! Writing one document together with its index entries.
 //!
 //! Each write makes all its checks before its first change, so a refused document leaves the
-//! transaction as it was and a batch can go on.
+//! transaction as it was and a batch can go on. An interruption can come at any point, and the transaction
+//! must then be dropped.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use pulkdb_storage::{Direction, EVERYTHING, Totals};
 use pulkdb_value::{Context, Document, Result, Row, ValueRef, key};
@@ -75,7 +76,7 @@ impl Txn {
 pub struct Writer<'a> {
     pub(crate) txn: &'a mut Txn,
     pub(crate) collection: Arc<Collection>,
-    pub(crate) cx: Option<&'a Context>,
+    cx: Option<&'a Context>,
     /// Record ids reserved for coming inserts.
     ids: std::ops::Range<u64>,
     expected_inserts: u64,
@@ -99,10 +100,15 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Lets the operation's deadline and kill switch stop a validator.
+    /// Lets the operation's deadline and kill switch stop a validator or the filter of a partial index.
     pub(crate) fn under(mut self, cx: &'a Context) -> Self {
         self.cx = Some(cx);
         self
+    }
+
+    pub(crate) fn cx(&self) -> &'a Context {
+        static UNLIMITED: LazyLock<Context> = LazyLock::new(Context::default);
+        self.cx.unwrap_or_else(|| &UNLIMITED)
     }
 
     pub(crate) fn expecting(mut self, inserts: usize) -> Self {
@@ -178,6 +184,7 @@ impl<'a> Writer<'a> {
     fn claim(&mut self, existing: Option<u64>) -> Result<()> {
         existing.map_or(Ok(()), |record| self.txn.claim(self.collection.records, &record_key(record)))?;
         for entry in self.old.iter().chain(self.new.iter()) {
+            Context::check_current()?;
             let index = &self.collection.indexes[entry.slot];
             if index.unique {
                 self.txn.claim(index.space, entry.key)?;
@@ -225,23 +232,25 @@ impl<'a> Writer<'a> {
     fn gather_entries(&mut self, record: u64, old: Option<&Document>, new: Option<&Document>) -> Result<()> {
         self.old.clear();
         self.new.clear();
+        let cx = self.cx();
         for (slot, index) in self.collection.indexes.iter().enumerate() {
             if old.zip(new).is_some_and(|(old, new)| index.is_unaffected(old, new)) {
                 continue;
             }
             // An unfinished index may not have met this document yet, and may be unable to index it.
-            if let Some(Err(fault)) = old.map(|old| self.old.add(slot, index, record, old))
-                && index.ready
+            if let Some(Err(fault)) = old.map(|old| self.old.add(slot, index, record, old, cx))
+                && (index.ready || fault.is_interruption())
             {
                 return Err(fault);
             }
-            new.map(|new| self.new.add(slot, index, record, new)).transpose()?;
+            new.map(|new| self.new.add(slot, index, record, new, cx)).transpose()?;
         }
         Ok(())
     }
 
     fn check_unique(&self, record: u64, document: &Document) -> Result<()> {
         for entry in self.new.iter() {
+            Context::check_current()?;
             let index = &self.collection.indexes[entry.slot];
             if index.unique
                 && self.txn.get(index.space, entry.key)?.is_some_and(|held| record_id(&held) != record)
@@ -271,6 +280,7 @@ impl<'a> Writer<'a> {
 
     fn write_entries(&mut self, record: u64) -> Result<()> {
         for entry in self.old.iter().filter(|entry| self.new.find(entry).is_none()) {
+            Context::check_current()?;
             let index = &self.collection.indexes[entry.slot];
             // While a unique index is being built, the key may belong to a duplicate of this document.
             if index.ready
@@ -281,6 +291,7 @@ impl<'a> Writer<'a> {
             }
         }
         for entry in self.new.iter() {
+            Context::check_current()?;
             let index = &self.collection.indexes[entry.slot];
             if !index.ready || self.old.find(&entry).is_none_or(|old| old.value != entry.value) {
                 self.txn.store.put(index.space, entry.key, entry.value);

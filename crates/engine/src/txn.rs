@@ -114,7 +114,8 @@ impl Txn {
 
 /// Whether an error is the whole attempt's, and says nothing about the document that met it.
 pub(crate) fn ends_attempt(fault: &Error) -> bool {
-    matches!(fault.code(), Code::WriteConflict | Code::HostUnreachable | Code::SnapshotTooOld)
+    fault.is_interruption()
+        || matches!(fault.code(), Code::WriteConflict | Code::HostUnreachable | Code::SnapshotTooOld)
 }
 
 pub fn storage_error(fault: storage::Error) -> Error {

@@ -42,11 +42,23 @@ impl IndexFindings {
         self.missing.is_empty() && self.extra() == 0
     }
 
-    fn check(&mut self, txn: &Txn, entries: &mut Entries, record: u64, document: &Document) -> Result<()> {
+    fn check(
+        &mut self,
+        txn: &Txn,
+        entries: &mut Entries,
+        record: u64,
+        document: &Document,
+        cx: &Context,
+    ) -> Result<()> {
         entries.clear();
-        let mut whole = entries.add(0, &self.index, record, document).is_ok()
-            && entries.arrays().iter().all(|(_, arrays)| self.index.with_arrays(arrays).is_none());
+        let has_keys = match entries.add(0, &self.index, record, document, cx) {
+            Err(fault) if fault.is_interruption() => return Err(fault),
+            outcome => outcome.is_ok(),
+        };
+        let mut whole =
+            has_keys && entries.arrays().iter().all(|(_, arrays)| self.index.with_arrays(arrays).is_none());
         for entry in entries.iter() {
+            cx.check()?;
             let held = txn.get(self.index.space, entry.key)?.is_some_and(|value| value == entry.value);
             self.found += i64::from(held);
             whole &= held;
@@ -78,10 +90,9 @@ impl Txn {
             bytes += value.len() as i64;
             match Document::parse(value) {
                 Ok(document) => {
-                    report
-                        .indexes
-                        .iter_mut()
-                        .try_for_each(|index| index.check(self, &mut entries, record_id(key), &document))?;
+                    report.indexes.iter_mut().try_for_each(|index| {
+                        index.check(self, &mut entries, record_id(key), &document, cx)
+                    })?;
                     report.non_compliant +=
                         i64::from(!validator.as_ref().map_or(Ok(true), |it| it.accepts(&document, cx))?);
                 }
@@ -98,11 +109,41 @@ impl Txn {
 
 #[cfg(test)]
 mod tests {
-    use pulkdb_value::{Namespace, array, doc};
+    use pulkdb_value::{Code, KillSwitch, Namespace, ValueRef, array, doc};
 
     use super::*;
     use crate::records::record_key;
-    use crate::{Engine, InsertOptions, create_indexes, insert};
+    use crate::{Engine, InsertOptions, Writer, create_indexes, insert};
+
+    /// The kill is seen while the keys of the one document are worked out.
+    #[test]
+    fn an_interruption_is_not_taken_for_a_document_without_keys() {
+        let (cx, namespace) = (Context::default(), Namespace::new("db", "c"));
+        let mut access = Engine::new(pulkdb_storage::memory(Default::default())).access();
+        let options = InsertOptions { ordered: true, keep_empty_timestamps: false };
+        let line = doc! { "type": "LineString", "coordinates": array![array![0, 0], array![1, 1]] };
+        insert(&mut access, &cx, &namespace, &[doc! { "_id": 1, "a": line }], options);
+        create_indexes(
+            &mut access,
+            &cx,
+            &namespace,
+            &[doc! { "key": doc! { "a": "2dsphere" }, "name": "a" }],
+        )
+        .unwrap();
+        let mut txn = access.read().unwrap();
+        let mut collection = Collection::clone(&txn.collection(&namespace).unwrap().unwrap());
+        let row = txn.find_by_id(&collection, ValueRef::Int(1)).unwrap().unwrap();
+
+        let kill = Arc::new(KillSwitch::default());
+        kill.kill(Code::Interrupted);
+        let _current = Context::new(Some(kill), || {}).enter();
+        assert_eq!(txn.validate(&collection, &cx).err().map(|fault| fault.code()), Some(Code::Interrupted));
+        for ready in [true, false] {
+            Arc::make_mut(&mut collection.indexes[1]).ready = ready;
+            let outcome = Writer::new(&mut txn, Arc::new(collection.clone())).delete(&row);
+            assert_eq!(outcome.unwrap_err().code(), Code::Interrupted);
+        }
+    }
 
     #[test]
     fn a_document_changed_behind_its_index_is_found() {

@@ -8,6 +8,8 @@ use pulkdb_value::{
 use crate::expression::{Node, Reference, Target};
 use crate::{Expression, Variable, limits};
 
+const LARGE_ROW: usize = 16 << 10;
+
 /// The row and the variables bound so far. Scopes chain along the stack, so binding allocates nothing.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
@@ -32,7 +34,7 @@ impl<'a> Scope<'a> {
     pub fn evaluate(&self, expression: &Expression) -> Result<Value> {
         match expression.node() {
             Node::Constant(value) => Ok(value.clone()),
-            Node::Field(path) => Ok(follow_document(&self.row.document, path)),
+            Node::Field(path) => self.check_if_large().map(|()| follow_document(&self.row.document, path)),
             Node::Call(call) => call.evaluate(*self),
             Node::Root => Ok(self.row.document.clone().into()),
             Node::Variable(reference) => Ok(follow_value(self.variable(reference)?, reference.path.as_ref())),
@@ -51,12 +53,19 @@ impl<'a> Scope<'a> {
         Ok(value)
     }
 
+    /// A stage may look for any number of fields in one row, and each search can read all of it.
+    #[inline(always)]
+    fn check_if_large(&self) -> Result<()> {
+        if self.row.document.size() > LARGE_ROW { self.cx.check() } else { Ok(()) }
+    }
+
     /// Borrows the value where it already exists, and otherwise computes it into `slot`.
     #[inline(always)]
     pub fn borrow<'s>(&self, expression: &'s Expression, slot: &'s mut Value) -> Result<ValueRef<'s>>
     where
         'a: 's,
     {
+        self.check_if_large()?;
         // The usual case stays in registers.
         if let Node::Field(path) = expression.node()
             && let Some(field) = path.element(self.row.document.as_ref())

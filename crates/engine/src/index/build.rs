@@ -235,24 +235,21 @@ impl Build<'_> {
                 let mut entries = Entries::default();
                 for (record, document) in rows {
                     cx.check()?;
-                    entries.add(slot, &before.indexes[slot], *record, document)?;
+                    entries.add(slot, &before.indexes[slot], *record, document, cx)?;
                 }
-                entries.sort();
-                Ok(entries)
+                entries.sort().map(|()| entries)
             };
             slots.iter().map(gather).collect::<Result<Vec<_>>>()
         });
 
         let mut collection = Collection::clone(&before);
         let mut changed = finished;
-        let merge =
-            |all: Vec<Entries>, part| all.into_iter().zip(part).map(|(all, part)| all.merge(part)).collect();
-        for entries in gathered
-            .map_err(|fault| fault.context(failure(&before)))?
-            .into_iter()
-            .reduce(merge)
-            .unwrap_or_default()
-        {
+        let merge = |all: Vec<Entries>, part| -> Result<Vec<_>> {
+            all.into_iter().zip(part).map(|(all, part)| all.merge(part)).collect()
+        };
+        let mut parts = gathered.map_err(|fault| fault.context(failure(&before)))?.into_iter();
+        let first = parts.next().unwrap_or_default();
+        for entries in parts.try_fold(first, merge)? {
             for (slot, arrays) in entries.arrays() {
                 if let Some(index) = collection.indexes[*slot].with_arrays(arrays) {
                     collection.indexes[*slot] = Arc::new(index);

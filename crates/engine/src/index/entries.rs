@@ -1,6 +1,6 @@
 //! Index entries gathered in one buffer, for a write or for a whole index build.
 
-use pulkdb_value::{Code, Context, Document, Result, ensure, key};
+use pulkdb_value::{Code, Context, Document, Result, ensure, key, sort};
 use smallvec::SmallVec;
 
 use super::{ArrayDepths, Index, Kind, geo};
@@ -8,6 +8,8 @@ use crate::records::record_key;
 
 /// For one document in one index. Each element of an array repeats the other fields, so it can far exceed the document.
 const MAX_BYTES: usize = 256 << 20;
+/// Under a collation, a longer key is slow to make.
+const LONG_KEY: usize = 16 << 10;
 
 type Arrays = SmallVec<ArrayDepths, 4>;
 
@@ -65,38 +67,47 @@ impl Entries {
         found.ok().map(|at| self.spans[at].entry(&self.bytes))
     }
 
-    /// Adds the entries of one document in one index, sorted and without repeats.
-    pub fn add(&mut self, slot: usize, index: &Index, record: u64, document: &Document) -> Result<()> {
+    /// Adds the entries of one document in one index, sorted and without repeats. It stops with the thread's
+    /// context, which `cx` should be, and that error says nothing about the document.
+    pub fn add(
+        &mut self,
+        slot: usize,
+        index: &Index,
+        record: u64,
+        document: &Document,
+        cx: &Context,
+    ) -> Result<()> {
         if let Some(filter) = &index.partial
-            && !filter.matches(document, &Context::default())?
+            && !filter.matches(document, cx)?
         {
             return Ok(());
         }
-        let (first, limit) = (self.spans.len(), self.bytes.len() + MAX_BYTES);
+        let (first, start) = (self.spans.len(), self.bytes.len());
         let mut arrays = smallvec::from_elem(ArrayDepths::default(), index.fields.len());
         index.visit_keys(document, &mut arrays, &mut |values, point| {
-            if self.bytes.len() > limit {
-                return;
-            }
+            let before = self.bytes.len();
             let fields = |out: &mut Vec<u8>| index.encode_fields(values, out);
             if let Some(point) = point {
-                return self.push(slot, index, record, fields, geo::encode_point(point));
+                self.push(slot, index, record, fields, geo::encode_point(point));
+            } else {
+                let typed = matches!(index.kind, Kind::Ordered)
+                    && !values.iter().all(|&value| key::is_decodable(value));
+                let types = values.iter().filter(|_| typed).map(|value| value.kind() as u8);
+                self.push(slot, index, record, fields, types);
             }
-            let typed =
-                matches!(index.kind, Kind::Ordered) && !values.iter().all(|&value| key::is_decodable(value));
-            let types = values.iter().filter(|_| typed).map(|value| value.kind() as u8);
-            self.push(slot, index, record, fields, types);
+            ensure!(
+                self.bytes.len() - start <= MAX_BYTES,
+                Code::ExceededMemoryLimit,
+                "the keys of one document in index {} would take over {} MB",
+                index.name,
+                MAX_BYTES >> 20
+            );
+            if self.bytes.len() - before > LONG_KEY { cx.check_now() } else { cx.check() }
         })?;
-        ensure!(
-            self.bytes.len() <= limit,
-            Code::ExceededMemoryLimit,
-            "the keys of one document in index {} would take over {} MB",
-            index.name,
-            MAX_BYTES >> 20
-        );
         if self.spans.len() > first + 1 {
             let mut added = self.spans.split_off(first);
-            added.sort_by_key(|span| span.entry(&self.bytes).key);
+            let key = |span: &Span| span.entry(&self.bytes).key;
+            sort::by_keys(&mut added, self.bytes.len() - start, |a, b| key(a).cmp(key(b)))?;
             added.dedup_by_key(|span| span.entry(&self.bytes).key);
             self.spans.append(&mut added);
         }
@@ -140,17 +151,16 @@ impl Entries {
     }
 
     /// Merges the sorted entries of two parts of a build.
-    pub fn merge(mut self, other: Self) -> Self {
+    pub fn merge(mut self, other: Self) -> Result<Self> {
         let offset = self.bytes.len();
         self.bytes.extend_from_slice(&other.bytes);
         self.spans.extend(other.spans.iter().map(|span| Span { start: span.start + offset, ..*span }));
         other.arrays.into_iter().for_each(|(slot, arrays)| self.note_arrays(slot, arrays));
-        self.sort();
-        self
+        self.sort().map(|()| self)
     }
 
     /// Orders the entries of a build by key.
-    pub fn sort(&mut self) {
+    pub fn sort(&mut self) -> Result<()> {
         // Most comparisons are settled by the first bytes, which then need no trip to the buffer.
         let head = |span: &Span| {
             let key = span.entry(&self.bytes).key;
@@ -160,9 +170,10 @@ impl Entries {
             head.map(u64::from_be_bytes)
         };
         let mut headed: Vec<_> = self.spans.iter().map(|span| (head(span), *span)).collect();
-        headed.sort_by(|(a_head, a), (b_head, b)| {
+        sort::by_keys(&mut headed, self.bytes.len(), |(a_head, a), (b_head, b)| {
             a_head.cmp(b_head).then_with(|| a.entry(&self.bytes).key.cmp(b.entry(&self.bytes).key))
-        });
+        })?;
         self.spans = headed.into_iter().map(|(_, span)| span).collect();
+        Ok(())
     }
 }

@@ -6,7 +6,9 @@
 
 use pulkdb_search::geo::{Geometry, Grid, Point, Surface, members};
 use pulkdb_value::display::general;
-use pulkdb_value::{Code, Document, DocumentRef, Path, Result, ValueRef, arguments, bail, ensure, error};
+use pulkdb_value::{
+    Code, Context, Document, DocumentRef, Path, Result, ValueRef, arguments, bail, ensure, error,
+};
 use smallvec::SmallVec;
 
 use super::kind::Emit;
@@ -146,13 +148,16 @@ pub(super) fn visit(
                 Surface::Plane(grid) => add_plane_cells(grid, &locations, document, &mut values)?,
                 Surface::Sphere => {
                     add_sphere_cells(&field.path, version, &locations, &mut values).map_err(|fault| {
+                        if fault.is_interruption() {
+                            return fault;
+                        }
                         error!(16755, "Can't extract geo keys: {document}  {}", fault.message())
                     })?
                 }
             }
             let only_point = match (&locations[..], &values[..]) {
                 (&[location], &[ValueRef::Long(cell)])
-                    if let Some(Geometry::Point(point)) = Geometry::of(location) =>
+                    if let Some(Geometry::Point(point)) = Geometry::read(location, None)? =>
                 {
                     // A `2d` index and a query read `{x: 1, y: 2, type: "Point", ...}` differently.
                     (matches!(surface, Surface::Sphere) || surface.cell(point).key() == cell).then_some(point)
@@ -166,7 +171,10 @@ pub(super) fn visit(
             located |= !values.is_empty();
         } else {
             let (field, arrays) = (std::slice::from_ref(field), std::slice::from_mut(arrays));
-            keys::visit(field, document, arrays, &mut |found| values.push(found[0]))?;
+            keys::visit(field, document, arrays, &mut |found| {
+                values.push(found[0]);
+                Ok(())
+            })?;
         }
         if values.is_empty() {
             values.push(ValueRef::Missing);
@@ -190,7 +198,7 @@ pub(super) fn visit(
             at
         };
         let picks = columns.iter().map(pick).zip(&columns).map(|(at, values)| values[at]);
-        emit(&picks.collect::<SmallVec<_, 4>>(), point);
+        emit(&picks.collect::<SmallVec<_, 4>>(), point)?;
     }
     Ok(())
 }
@@ -202,10 +210,11 @@ fn add_sphere_cells(path: &Path, version: i64, locations: &[ValueRef], cells: &m
         return Ok(());
     }
     for &location in locations {
+        Context::check_current()?;
         match Geometry::for_sphere_index(path.part(path.depth() - 1), location, version)? {
             Geometry::Point(point) => cells.push(ValueRef::Long(Surface::Sphere.cell(point).key())),
             Geometry::Shapes(shapes) => {
-                cells.extend(shapes.cells().into_iter().map(|cell| ValueRef::Long(cell.key())))
+                cells.extend(shapes.cells()?.into_iter().map(|cell| ValueRef::Long(cell.key())))
             }
         }
     }
@@ -220,6 +229,7 @@ fn add_plane_cells(
     cells: &mut Values,
 ) -> Result<()> {
     let mut add = |pair: DocumentRef| {
+        Context::check_current()?;
         let mut coordinates = pair.iter().map(|(_, value)| value.as_f64());
         let point = match (coordinates.next(), coordinates.next()) {
             (None, _) => return Ok(()),

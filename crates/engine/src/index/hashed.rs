@@ -57,6 +57,5 @@ pub(super) fn visit(index: &Index, document: &Document, emit: Emit) -> Result<()
     {
         *value = ValueRef::Long(hash(*value, index.collation.as_ref()));
     }
-    emit(&values, None);
-    Ok(())
+    emit(&values, None)
 }

@@ -3,7 +3,7 @@
 //! Fields that run through the same array advance through it together: `{a: [{x: 1, y: 2}, {x: 3}]}`
 //! gives the index on `(a.x, a.y)` the keys `(1, 2)` and `(3, missing)`.
 
-use pulkdb_value::{ArrayRef, Code, Document, Path, Result, ValueRef, bail, ensure};
+use pulkdb_value::{ArrayRef, Code, Context, Document, Path, Result, ValueRef, bail, ensure};
 use smallvec::SmallVec;
 
 use super::{ArrayDepths, Field};
@@ -24,7 +24,7 @@ pub(super) fn visit<'a>(
     fields: &[Field],
     document: &'a Document,
     arrays: &mut [ArrayDepths],
-    emit: &mut dyn FnMut(&[ValueRef<'a>]),
+    emit: &mut dyn FnMut(&[ValueRef<'a>]) -> Result<()>,
 ) -> Result<()> {
     let start = Step { value: ValueRef::Document(document.as_ref()), depth: 0, settled: false };
     expand(fields, smallvec::from_elem(start, fields.len()), arrays, emit)
@@ -34,7 +34,7 @@ fn expand<'a>(
     fields: &[Field],
     mut steps: Steps<'a>,
     arrays: &mut [ArrayDepths],
-    emit: &mut dyn FnMut(&[ValueRef<'a>]),
+    emit: &mut dyn FnMut(&[ValueRef<'a>]) -> Result<()>,
 ) -> Result<()> {
     let mut shared: Option<(ArrayRef, &str)> = None;
     for (at, (step, field)) in steps.iter_mut().zip(fields).enumerate() {
@@ -52,11 +52,11 @@ fn expand<'a>(
         shared = Some((array, name));
     }
     let Some((array, _)) = shared else {
-        emit(&steps.iter().map(|step| step.value).collect::<SmallVec<_, 4>>());
-        return Ok(());
+        return emit(&steps.iter().map(|step| step.value).collect::<SmallVec<_, 4>>());
     };
     // An empty array is indexed as undefined.
     for element in array.iter().chain(array.is_empty().then_some(ValueRef::Undefined)) {
+        Context::check_current()?;
         let mut inner = steps.clone();
         for (step, field) in inner.iter_mut().zip(fields).filter(|(step, _)| !step.settled) {
             let ended = step.depth == field.path.depth();

@@ -43,7 +43,7 @@ pub enum Role {
 }
 
 /// Receives the values of an entry's key fields, and the coordinates that go with it.
-pub(super) type Emit<'a> = &'a mut dyn FnMut(&[ValueRef], Option<Point>);
+pub(super) type Emit<'a> = &'a mut dyn FnMut(&[ValueRef], Option<Point>) -> Result<()>;
 
 impl Kind {
     /// The kind of a checked specification. Gives `fields` their roles.

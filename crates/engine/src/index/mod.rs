@@ -20,7 +20,8 @@ mod wildcard;
 use pulkdb_query::Filter;
 use pulkdb_storage::Space;
 use pulkdb_value::{
-    Array, Code, Collation, Document, Error, Namespace, Path, Result, Str, Value, arguments, doc, error,
+    Array, Code, Collation, Context, Document, Error, Namespace, Path, Result, Str, Value, arguments, doc,
+    error,
 };
 
 pub(crate) use build::drop_orphans;
@@ -172,9 +173,9 @@ impl Index {
     }
 
     /// The values in `document` that gave the entry with these key fields, named as in the pattern.
-    pub(crate) fn key_document(&self, document: &Document, fields: &[u8]) -> Document {
+    fn find_key(&self, document: &Document, fields: &[u8]) -> Result<Document> {
         let mut found = Document::new();
-        _ = self.visit_keys(
+        let outcome = self.visit_keys(
             document,
             &mut vec![ArrayDepths::default(); self.fields.len()],
             &mut |values, _| {
@@ -184,18 +185,27 @@ impl Index {
                     let values = values.iter().map(|value| value.to_value().or_null());
                     found = self.pattern.names().zip(values).collect();
                 }
+                Context::check_current()
             },
         );
-        found
+        match outcome {
+            Err(fault) if fault.is_interruption() => Err(fault),
+            _ => Ok(found),
+        }
+    }
+
+    /// [`Index::find_key`], which nothing stops.
+    pub(crate) fn key_document(&self, document: &Document, fields: &[u8]) -> Document {
+        let _unlimited = Context::default().enter();
+        self.find_key(document, fields).unwrap_or_default()
     }
 
     /// Calls `emit` for each entry of the document, and notes in `arrays` where each field met arrays.
     fn visit_keys(&self, document: &Document, arrays: &mut [ArrayDepths], emit: kind::Emit) -> Result<()> {
         match &self.kind {
             Kind::Ordered => keys::visit(&self.fields, document, arrays, &mut |values| {
-                if !(self.sparse && values.iter().all(|value| value.is_missing())) {
-                    emit(values, None);
-                }
+                let is_left_out = self.sparse && values.iter().all(|value| value.is_missing());
+                if is_left_out { Ok(()) } else { emit(values, None) }
             }),
             Kind::Hashed => hashed::visit(self, document, emit),
             Kind::Geo { version } => geo::visit(self, *version, document, arrays, emit),
@@ -216,7 +226,10 @@ impl Index {
     }
 
     pub(crate) fn duplicate_key(&self, namespace: &Namespace, document: &Document, fields: &[u8]) -> Error {
-        let values = self.key_document(document, fields);
+        let values = match self.find_key(document, fields) {
+            Ok(values) => values,
+            Err(interruption) => return interruption,
+        };
         let plain = doc! { "keyPattern": self.pattern, "keyValue": values };
         let (shown, details) = match &self.collation {
             _ if self.is_clustered() => return clustered_duplicate(namespace, &values, &plain),

@@ -139,7 +139,7 @@ pub(super) fn visit(
     let mut values = SmallVec::<ValueRef, 4>::from(&others[..]);
     for (term, score) in &scores {
         (values[at], values[at + 1]) = (ValueRef::String(term.as_bytes()), ValueRef::Double(*score));
-        emit(&values, None);
+        emit(&values, None)?;
     }
     Ok(())
 }

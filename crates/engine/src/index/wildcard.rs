@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use pulkdb_expression::Environment;
 use pulkdb_query::Projection;
-use pulkdb_value::{Code, Document, DocumentRef, Path, Result, Type, Value, ValueRef, bail, ensure, error};
+use pulkdb_value::{
+    Code, Context, Document, DocumentRef, Path, Result, Type, Value, ValueRef, bail, ensure, error,
+};
 use smallvec::SmallVec;
 
 use super::kind::{Emit, scalar_at};
@@ -110,12 +112,12 @@ impl Wildcard {
             path: String::new(),
             entries: 0,
         };
-        walk.fields(document.as_ref(), false);
+        walk.fields(document.as_ref(), false)?;
         // A query on the ordinary fields alone must find the document too.
         let is_present =
             |(field, value): (&Field, &ValueRef)| matches!(field.role, Role::Value) && !value.is_missing();
         if walk.entries == 0 && index.fields.iter().zip(&walk.others).any(is_present) {
-            (walk.emit)(&walk.others, None);
+            (walk.emit)(&walk.others, None)?;
         }
         Ok(())
     }
@@ -142,57 +144,62 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn fields(&mut self, document: DocumentRef, nested: bool) {
+    fn fields(&mut self, document: DocumentRef, nested: bool) -> Result<()> {
         let parent = self.path.len();
         // No query can name a field that has a dot in it.
         for (name, value) in document.iter().filter(|(name, _)| !name.contains('.')) {
+            Context::check_current()?;
             if nested {
                 self.path.push('.');
             }
             self.path.push_str(name);
             if self.wildcard.reaches(&self.path) {
-                self.value(value);
+                self.value(value)?;
             }
             self.path.truncate(parent);
         }
+        Ok(())
     }
 
-    fn value(&mut self, value: ValueRef) {
+    fn value(&mut self, value: ValueRef) -> Result<()> {
         match value {
             ValueRef::Document(fields) => {
                 let before = self.entries;
-                self.fields(fields, true);
+                self.fields(fields, true)?;
                 if self.entries == before {
-                    self.add(ValueRef::Document(Document::new().as_ref()));
+                    self.add(ValueRef::Document(Document::new().as_ref()))?;
                 }
             }
             ValueRef::Array(array) => {
-                self.mark(Marker::Array);
+                self.mark(Marker::Array)?;
                 for item in array.iter().chain(array.is_empty().then_some(ValueRef::Undefined)) {
                     if item.as_array().is_some() {
-                        self.mark(Marker::NestedArray);
-                        self.add(item);
+                        self.mark(Marker::NestedArray)?;
+                        self.add(item)?;
                     } else {
-                        self.value(item);
+                        self.value(item)?;
                     }
                 }
             }
-            scalar => self.add(scalar),
+            scalar => self.add(scalar)?,
         }
+        Ok(())
     }
 
-    fn add(&mut self, value: ValueRef) {
+    fn add(&mut self, value: ValueRef) -> Result<()> {
+        Context::check_current()?;
         if self.wildcard.covers(&self.path) {
             let mut values = SmallVec::<ValueRef, 4>::from(&self.others[..]);
             (values[self.at], values[self.at + 1]) = (ValueRef::String(self.path.as_bytes()), value);
-            (self.emit)(&values, None);
+            (self.emit)(&values, None)?;
             self.entries += 1;
         }
+        Ok(())
     }
 
-    fn mark(&mut self, marker: Marker) {
+    fn mark(&mut self, marker: Marker) -> Result<()> {
         self.arrays.insert(1);
-        (self.emit)(&marker.values(&self.path, self.at, self.others.len()), None);
+        (self.emit)(&marker.values(&self.path, self.at, self.others.len()), None)
     }
 }
 

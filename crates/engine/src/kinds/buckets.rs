@@ -51,7 +51,7 @@ impl Txn {
             )
         };
         let measurements = series.unpack(bucket, cx)?;
-        let mut writer = Writer::new(self, collection).expecting(measurements.len());
+        let mut writer = Writer::new(self, collection).under(cx).expecting(measurements.len());
         measurements.iter().try_for_each(|measurement| writer.insert(measurement))
     }
 }

@@ -125,7 +125,7 @@ impl Txn {
 /// Brings a collection that has just become capped within its cap.
 pub fn trim(access: &mut Access, cx: &Context, namespace: &Namespace) -> Result<()> {
     let step = |txn: &mut Txn| match txn.writable(namespace)? {
-        Some(collection) => Writer::new(txn, collection).evict(TRIM_DOCUMENTS),
+        Some(collection) => Writer::new(txn, collection).under(cx).evict(TRIM_DOCUMENTS),
         None => Ok(true),
     };
     while !access.write(cx, step)? {

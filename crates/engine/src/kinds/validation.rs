@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use pulkdb_expression::Environment;
 use pulkdb_query::Validator;
-use pulkdb_value::{Code, Collation, Context, Document, Result, Value};
+use pulkdb_value::{Code, Collation, Document, Result, Value};
 use tracing::warn;
 
 use crate::{Collection, Txn, Writer};
@@ -52,8 +52,7 @@ impl Validation {
     }
 
     pub fn check(&self, writer: &Writer, old: Option<&Document>, new: &Document) -> Result<()> {
-        let (validator, unlimited) = (self.validator(writer.txn, &writer.collection)?, Context::default());
-        let cx = writer.cx.unwrap_or(&unlimited);
+        let (validator, cx) = (self.validator(writer.txn, &writer.collection)?, writer.cx());
         let fault = match validator.check(new, cx) {
             Err(fault) if fault.code() == Code::DocumentValidationFailure => fault,
             outcome => return outcome,

@@ -115,7 +115,7 @@ impl Chooser<'_> {
              given for all prefix fields?)"
         );
         let language = search.language.unwrap_or(fields.default_language);
-        let text = Arc::new(TextQuery::parse(&search.search, language, search.sensitivity));
+        let text = Arc::new(TextQuery::read(&search.search, language, search.sensitivity)?);
         let scored = self.query.with_scores || self.query.by_score.is_some();
         Ok(TextPlan { scan, text, fields, filter, otherwise: self.plan_without_text()?, scored })
     }

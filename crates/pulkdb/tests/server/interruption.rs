@@ -133,13 +133,18 @@ fn regular_expressions_and_javascript_stop() {
     let hard = |places: usize| format!("{}b", "a".repeat(15)).repeat(places);
     client.insert(DB, "short", &vec![doc! { "s": hard(2000) }; 1000]).unwrap();
     client.insert(DB, "long", &[doc! { "s": hard(900_000) }]).unwrap();
+    let words = String::from_iter((0..3000).map(|n| format!("|w{n}")));
+    client.insert(DB, "plain", &vec![doc! { "s": "a".repeat(32_000) }; 10]).unwrap();
     let spin = "'function() { for (;;); }'";
     for command in [
         "{find: 'short', filter: {s: /(a+)+$/}}".into(),
         "{find: 'long', filter: {s: /(a+)+$/}}".into(),
+        format!("{{find: 'long', filter: {{s: /(a+)+${words}/}}}}"),
+        "{find: 'plain', filter: {s: /(?:a*+[xy]|a){1,60}[yz]/}}".into(),
         "{find: 'long', filter: {$jsonSchema: {properties: {s: {pattern: '(a+)+$'}}}}}".into(),
         aggregate("long", "{$set: {s: {$regexFindAll: {input: '$s', regex: '(a+)+$'}}}}"),
         format!("{{find: 'long', filter: {{$where: {spin}}}}}"),
+        "{find: 'plain', filter: {$where: 'a = []; for (i = 0; i < 60; i++) a = [a, a]; Object.bsonsize({a})'}}".into(),
         "{find: 'long', filter: {$where: 'sleep(1e9)'}}".into(),
         "{find: 'long', filter: {$where: 'function() {}, (function() { for (;;); })()'}}".into(),
         format!("{{mapReduce: 'long', map: {spin}, reduce: {spin}, out: {{inline: 1}}}}"),
@@ -220,6 +225,55 @@ fn costly_to_validate() -> Document {
         .map(|n| triangle(1.0 + f64::from(n % 140) * 0.01, 1.0 + f64::from(n / 140) * 0.01, 0.005));
     let polygon = Array::from_iter([triangle(0.0, 0.0, 20.0)].into_iter().chain(holes));
     doc! { "type": "MultiPolygon", "coordinates": Array::from_iter([&polygon; 4]) }
+}
+
+#[test]
+fn working_out_the_keys_of_one_document_stops() {
+    let (server, mut client) = start(Config::in_memory());
+    let inside = "{$geoWithin: {$centerSphere: [[0, 0], 1]}}";
+    let weights = repeated(20_000, |n| format!("f{n}: 1"));
+    for (name, index, document) in [
+        ("shape", "key: {at: '2dsphere'}".into(), doc! { "at": costly_to_validate() }),
+        (
+            "partial",
+            format!("key: {{n: 1}}, partialFilterExpression: {{at: {inside}}}"),
+            doc! { "at": costly_to_validate() },
+        ),
+        (
+            "text",
+            format!("key: {{t: 'text'}}, weights: {{{weights}}}"),
+            doc! { "t": Array::from_iter(vec!["a"; 200_000]) },
+        ),
+        (
+            "collated",
+            "key: {a: 1, b: 1}, collation: {locale: 'fr'}".into(),
+            doc! { "a": Array::from_iter(0..10_000), "b": "é".repeat(20_000) },
+        ),
+    ] {
+        let create = |collection: &str| {
+            format!("{{createIndexes: '{collection}', indexes: [{{name: 'i', {index}}}]}}")
+        };
+        client.ok(DB, &create(name));
+        assert_command_stops(&server, &doc! { "insert": name, "documents": array![&document] });
+        assert_eq!(client.ok(DB, &format!("{{count: '{name}'}}")).get("n"), Value::Int(0));
+
+        let filled = format!("{name}_filled");
+        client.insert(DB, &filled, &[document]).unwrap();
+        assert_stops(&server, &create(&filled));
+        assert_eq!(client.query(DB, &doc! { "listIndexes": filled }).unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn a_long_search_and_a_wide_group_stop() {
+    let (server, mut client) = start(Config::in_memory());
+    let wide = Document::from_iter((0..50_000).map(|n| (format!("f{n}"), n)));
+    client.insert(DB, "c", &[wide]).unwrap();
+    client.ok(DB, "{createIndexes: 'c', indexes: [{key: {t: 'text'}, name: 't'}]}");
+    let search = doc! { "$search": repeated(900_000, |n| format!("word{n}ing")) };
+    assert_command_stops(&server, &doc! { "find": "c", "filter": doc! { "$text": search } });
+    let sums = repeated(50_000, |n| format!("f{n}: {{$sum: '$f{n}'}}"));
+    assert_stops(&server, &aggregate("c", &format!("{{$group: {{_id: 1, {sums}}}}}")));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use pulkdb_search::geo::Geometry;
 use pulkdb_value::{
     Array, ArrayBuilder, Context, Document, DocumentBuilder, Path, Result, ToValueRef, Type, Value, ValueRef,
-    doc,
+    any, doc,
 };
 
 use super::wording::{ALWAYS_FALSE, Wording, wording};
@@ -235,7 +235,7 @@ impl<'a> Explainer<'a> {
             return Ok(doc! { "reason": "field was missing" });
         }
         if matches!(predicate, Some(Predicate::Geo(_)))
-            && !reached.iter().any(|value| holds_geometry(value.as_ref()))
+            && !any(&reached, |value| holds_geometry(value.as_ref()))?
         {
             reason = "could not find a valid geometry at the given path";
         }
@@ -269,9 +269,9 @@ fn conjunction(mut conditions: Vec<Condition>) -> Condition {
     if conditions.len() == 1 { conditions.swap_remove(0) } else { Condition::List("$and", conditions) }
 }
 
-fn holds_geometry(value: ValueRef) -> bool {
-    let is_geometry = |value| Geometry::of(value).is_some();
-    is_geometry(value) || value.as_array().is_some_and(|items| items.iter().any(is_geometry))
+fn holds_geometry(value: ValueRef) -> Result<bool> {
+    let items = value.as_array().into_iter().flat_map(|items| items.iter());
+    any(std::iter::once(value).chain(items), |value| Ok(Geometry::read(value, None)?.is_some()))
 }
 
 /// One type's name under `key`, or several under its plural.

@@ -27,9 +27,9 @@ pub struct Shapes {
 }
 
 impl Geometry {
-    /// Without a context, nothing stops it.
+    /// It stops with `cx`, or else with the thread's context.
     fn parse(name: &str, value: ValueRef, cx: Option<&Context>) -> Result<Self> {
-        let enter = || cx.map_or_else(|| Context::default().enter(), Context::enter);
+        let enter = || cx.map(Context::enter);
         match value {
             ValueRef::Array(_) => position(value).map(Self::Point),
             ValueRef::Document(object) if starts_with_number(object) => {
@@ -44,12 +44,12 @@ impl Geometry {
         }
     }
 
-    /// The geometry that a value holds, if it holds a valid one.
+    /// The geometry that a value holds, if it holds a valid one. Nothing stops it.
     pub fn of(value: ValueRef) -> Option<Self> {
-        Self::read(value, None).ok().flatten()
+        Self::read(value, Some(&Context::default())).ok().flatten()
     }
 
-    /// [`Geometry::of`], which fails if `cx` stops it.
+    /// [`Geometry::of`], which fails if `cx`, or else the thread's context, stops it.
     pub fn read(value: ValueRef, cx: Option<&Context>) -> Result<Option<Self>> {
         // Spares most other values the cost of an error message.
         if !members(value)
@@ -64,8 +64,7 @@ impl Geometry {
         }
     }
 
-    /// Parses the value of the field `name` for a `2dsphere` index of the given version. It cannot be stopped,
-    /// since a write must find all the keys of a document that it removes.
+    /// Parses the value of the field `name` for a `2dsphere` index of the given version.
     pub fn for_sphere_index(name: &str, value: ValueRef, version: i64) -> Result<Self> {
         let geometry = Self::parse(name, value, None)?;
         match &geometry {
@@ -95,7 +94,9 @@ impl Shapes {
     }
 
     /// The cells that an index files the shapes under.
-    pub fn cells(&self) -> Covering {
-        cover_shapes(&self.parts, STORED_CELLS, Hurry::Never)
+    pub fn cells(&self) -> Result<Covering> {
+        let cells = cover_shapes(&self.parts, STORED_CELLS, Hurry::OnInterruption);
+        // An interruption lasts, so cells that were settled for in a hurry never get past this.
+        Context::with_current(Context::check_now).map(|()| cells)
     }
 }

@@ -1,7 +1,7 @@
 //! The part of a document that a text index reads, and the scores of its terms.
 
 use foldhash::HashMap;
-use pulkdb_value::{DocumentRef, Result, ValueRef, bail};
+use pulkdb_value::{Context, DocumentRef, Result, ValueRef, bail};
 
 use super::language::Language;
 use super::terms::Sensitivity;
@@ -18,7 +18,7 @@ pub struct TextFields {
 }
 
 /// Receives a string, its language and its weight.
-type Visitor<'a> = dyn FnMut(&str, &'static Language, f64) + 'a;
+type Visitor<'a> = dyn FnMut(&str, &'static Language, f64) -> Result<()> + 'a;
 
 impl TextFields {
     /// The top-level fields that decide a document's terms, unless all do.
@@ -73,6 +73,7 @@ impl TextFields {
         language: &'static Language,
         visit: &mut Visitor,
     ) -> Result<()> {
+        Context::check_current()?;
         let mut rests =
             self.weights.iter().filter_map(|(field, weight)| Some((field.strip_prefix(&**path)?, *weight)));
         let weight = rests.clone().find(|(rest, _)| rest.is_empty()).map(|(_, weight)| weight);
@@ -81,7 +82,7 @@ impl TextFields {
         }
         match value {
             ValueRef::String(text) if self.wildcard || weight.is_some() => {
-                visit(&String::from_utf8_lossy(text), language, weight.unwrap_or(1.0));
+                visit(&String::from_utf8_lossy(text), language, weight.unwrap_or(1.0))?;
             }
             ValueRef::Document(document) if self.wildcard || weight.is_none() => {
                 self.visit_fields(document, path, language, visit)?;
@@ -111,13 +112,15 @@ impl TextFields {
                     Some(count) => *count += 1,
                     None => drop(counts.insert(term.to_owned(), 1)),
                 }
-            });
+            })?;
             for (term, count) in counts.drain() {
+                Context::check_current()?;
                 let frequency = 2.0 - 0.5f64.powi(count - 1);
                 let share = 0.5 * f64::from(count) / total + 0.5;
                 let bonus = if text.eq_ignore_ascii_case(&term) { 1.1 } else { 1.0 };
                 *scores.entry(term).or_default() += weight * frequency * share * bonus;
             }
+            Ok(())
         })?;
         Ok(scores)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pulkdb_value::{Array, Context, Document, DocumentRef, Result, doc};
+use pulkdb_value::{Array, Context, Document, DocumentRef, Result, any, doc};
 
 use super::fields::TextFields;
 use super::language::Language;
@@ -24,7 +24,14 @@ struct Criteria {
 }
 
 impl TextQuery {
+    /// Nothing stops it.
     pub fn parse(search: &str, language: &Language, sensitivity: Sensitivity) -> Self {
+        let _unlimited = Context::default().enter();
+        Self::read(search, language, sensitivity).expect("only an interruption fails it")
+    }
+
+    /// [`TextQuery::parse`], which fails if the thread's context stops it.
+    pub fn read(search: &str, language: &Language, sensitivity: Sensitivity) -> Result<Self> {
         let (mut index_terms, mut wanted, mut negated) =
             (BTreeSet::new(), Criteria::default(), Criteria::default());
         // A minus after a space negates everything up to the next space that is outside a phrase.
@@ -47,18 +54,18 @@ impl TextQuery {
                 _ if negating && phrase_start.is_some() => {}
                 _ => {
                     language
-                        .for_each_term(token, sensitivity, |term| criteria.terms.extend([term.to_owned()]));
+                        .for_each_term(token, sensitivity, |term| criteria.terms.extend([term.to_owned()]))?;
                     if !negating {
                         language.for_each_term(token, Sensitivity::default(), |term| {
                             index_terms.extend([term.to_owned()])
-                        });
+                        })?;
                     }
                 }
             }
             after_space = token == " ";
             position += token.len();
         }
-        Self { index_terms, wanted, negated, sensitivity }
+        Ok(Self { index_terms, wanted, negated, sensitivity })
     }
 
     /// Whether holding one of the [index terms](Self::index_terms) is all that a document has to do.
@@ -78,25 +85,25 @@ impl TextQuery {
     pub fn matches(&self, fields: &TextFields, document: DocumentRef) -> Result<bool> {
         let (mut has_term, mut excluded) = (!self.is_sensitive(), false);
         let mut lacking = self.wanted.phrases.iter().collect::<Vec<_>>();
-        let mut interruption = None;
         fields.for_each_string(document, &mut |text, language, _| {
             if self.reads_terms() {
                 language.for_each_stem(text, self.sensitivity, true, |term| {
                     has_term = has_term || self.wanted.terms.contains(term);
                     excluded = excluded || self.negated.terms.contains(term);
-                });
+                })?;
             }
             if !(lacking.is_empty() && self.negated.phrases.is_empty()) {
                 let text = language.fold(text, self.sensitivity);
-                let mut occurs = |phrase: &String| {
-                    interruption = interruption.take().or_else(|| Context::check_current().err());
-                    interruption.is_none() && text.contains(&language.fold(phrase, self.sensitivity))
-                };
-                lacking.retain(|phrase| !occurs(phrase));
-                excluded = excluded || self.negated.phrases.iter().any(occurs);
+                let occurs = |phrase: &String| text.contains(&language.fold(phrase, self.sensitivity));
+                for phrase in std::mem::take(&mut lacking) {
+                    Context::check_current()?;
+                    lacking.extend((!occurs(phrase)).then_some(phrase));
+                }
+                excluded = excluded || any(&self.negated.phrases, |phrase| Ok(occurs(phrase)))?;
             }
+            Ok(())
         })?;
-        interruption.map_or(Ok(has_term && !excluded && lacking.is_empty()), Err)
+        Ok(has_term && !excluded && lacking.is_empty())
     }
 
     /// The `parsedTextQuery` of `explain`.

@@ -2,10 +2,13 @@
 
 use std::borrow::Cow;
 
+use pulkdb_value::{Context, Result};
 use rust_stemmers::Stemmer;
 
 use super::language::Language;
 use super::unicode::{fold_case, is_delimiter, strip_diacritics};
+
+const LONG_WORD: usize = 1024;
 
 /// Which differences count. An index ignores both.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -15,8 +18,13 @@ pub struct Sensitivity {
 }
 
 impl Language {
-    pub(super) fn for_each_term(&self, text: &str, sensitivity: Sensitivity, visit: impl FnMut(&str)) {
-        self.for_each_stem(text, sensitivity, false, visit);
+    pub(super) fn for_each_term(
+        &self,
+        text: &str,
+        sensitivity: Sensitivity,
+        visit: impl FnMut(&str),
+    ) -> Result<()> {
+        self.for_each_stem(text, sensitivity, false, visit)
     }
 
     /// Can keep stop words: a query in another language may negate one.
@@ -26,7 +34,7 @@ impl Language {
         sensitivity: Sensitivity,
         stop_words: bool,
         mut visit: impl FnMut(&str),
-    ) {
+    ) -> Result<()> {
         let (keeps_apostrophes, turkish) = (self.name == "english", self.name == "turkish");
         let stemmer = self.stemmer.map(Stemmer::create);
         // mongod reads text up to its first NUL.
@@ -35,6 +43,12 @@ impl Language {
             text.split(|character| is_delimiter(character) && !(keeps_apostrophes && character == '\''));
         let mut folded = String::new();
         for word in words.filter(|word| !word.is_empty()) {
+            // Stemming can take time in the square of a word's length.
+            if word.len() > LONG_WORD {
+                Context::with_current(Context::check_now)
+            } else {
+                Context::check_current()
+            }?;
             folded.clear();
             folded.extend(word.chars().map(|character| fold_case(character, turkish)));
             if !stop_words && self.is_stop_word(&folded) {
@@ -48,6 +62,7 @@ impl Language {
                 visit(&stem.chars().filter_map(strip_diacritics).collect::<String>());
             }
         }
+        Ok(())
     }
 
     /// mongod's stemmers are an older Snowball release, which differs for two languages.
