@@ -70,7 +70,7 @@ pub struct Pcre {
 impl Pcre {
     /// `options` are PCRE2's. The error is in its words.
     pub fn new(pattern: &str, options: u32) -> Result<Self, String> {
-        let options = options | sys::PCRE2_UTF;
+        let options = options | sys::PCRE2_UTF | sys::PCRE2_USE_OFFSET_LIMIT;
         Ok(Self {
             plain: Program::new(pattern, options)?,
             watched: OnceLock::new(),
@@ -100,15 +100,49 @@ impl Pcre {
         let length = text.len() - start;
         if length <= UNWATCHED_TEXT {
             let scale = length.max(1).ilog2();
-            let steps = UNWATCHED_STEPS.min(UNWATCHED_READING >> if self.has_repeats { scale } else { 0 });
-            scratch.limit(STEPS_PER_START.min(steps >> scale), UNWATCHED_MEMORY);
-            match self.plain.run(text, start, 0, scratch) {
+            let steps = STEPS_PER_START.min(UNWATCHED_STEPS >> scale);
+            let at_once =
+                if self.has_repeats { steps.min(UNWATCHED_READING >> (2 * scale)).max(1) } else { steps };
+            scratch.limit(at_once, UNWATCHED_MEMORY);
+            let mut outcome = self.plain.run(text, start, 0, scratch);
+            if outcome == sys::PCRE2_ERROR_MATCHLIMIT && at_once < steps {
+                outcome = self.search_in_stretches(text, start, steps, scratch)?;
+            }
+            match outcome {
                 sys::PCRE2_ERROR_NOMATCH => return Ok(false),
                 0.. => return Ok(true),
                 _ => {}
             }
         }
         self.search_watched(text, start, scratch)
+    }
+
+    /// Tries a stretch of the places where a match may start at a time, with a check before each.
+    #[cold]
+    fn search_in_stretches(
+        &self,
+        text: &str,
+        mut start: usize,
+        steps: usize,
+        scratch: &Scratch,
+    ) -> Result<c_int> {
+        // These depend on where a search began, or decide where it goes on.
+        if self.pattern.contains("\\G") || self.pattern.contains("(*") {
+            return Ok(sys::PCRE2_ERROR_MATCHLIMIT);
+        }
+        let places = (2 * UNWATCHED_READING / (steps * (text.len() - start).max(1))).max(1);
+        scratch.limit(steps, UNWATCHED_MEMORY);
+        loop {
+            Context::with_current(Context::check_now)?;
+            let last = text.ceil_char_boundary(start + places);
+            scratch.set_last_start(last);
+            let outcome = self.plain.run(text, start, 0, scratch);
+            scratch.set_last_start(sys::PCRE2_UNSET);
+            if outcome != sys::PCRE2_ERROR_NOMATCH || last == text.len() {
+                return Ok(outcome);
+            }
+            start = last;
+        }
     }
 
     #[cold]
@@ -300,6 +334,11 @@ impl Scratch {
         }
     }
 
+    fn set_last_start(&self, offset: usize) {
+        // SAFETY: the context is live, and no search is using it.
+        unsafe { sys::pcre2_set_offset_limit_8(self.context, offset) };
+    }
+
     fn group_count(&self) -> u32 {
         // SAFETY: the data is live.
         unsafe { sys::pcre2_get_ovector_count_8(self.data) }
@@ -345,6 +384,36 @@ mod tests {
             assert_eq!(
                 [before + 1, before + 2].map(|start| pcre.captures(&text, start).unwrap()),
                 [None, None]
+            );
+        }
+    }
+
+    #[test]
+    fn a_search_in_stretches_finds_what_a_watched_one_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let patterns = [
+            r"(\w+\s){2}é€",
+            r"(?<=é )a+ +é",
+            r".*€€€a",
+            r"(?m)^a+€$",
+            r"^a*€",
+            r"\ba*€{3}",
+            r"€*$",
+            r"a+x|$",
+        ];
+        for pattern in patterns.repeat(20) {
+            let pcre = Pcre::new(pattern, 0).unwrap();
+            let scratch = Scratch::new(pcre.plain.group_count() + 1);
+            let text = String::from_iter(
+                (0..300).filter_map(|_| random.choice("aaa  é€\n".chars().collect::<Vec<_>>())),
+            );
+            let start = text.ceil_char_boundary(random.usize(..2));
+            let found = pcre.search_in_stretches(&text, start, 100_000, &scratch).unwrap() >= 0;
+            let whole = |found: bool| found.then(|| scratch.groups().swap_remove(0));
+            assert_eq!(
+                whole(found),
+                whole(pcre.search_watched(&text, start, &scratch).unwrap()),
+                "{pattern}"
             );
         }
     }
