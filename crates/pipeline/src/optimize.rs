@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use pulkdb_expression::{Dependencies, SortKey};
 use pulkdb_query::{Filter, Node, Predicate};
-use pulkdb_value::{Meta, Path, Result};
+use pulkdb_value::{Context, Meta, Path, Result};
 
 use crate::edit::Carried;
 use crate::stages::{
@@ -39,6 +39,7 @@ impl Plan {
     /// Plans `stages` in the place of the pipeline's own.
     pub(crate) fn new(pipeline: &Pipeline, stages: Vec<Stage>) -> Result<Self> {
         let mut stages = optimize(stages);
+        Context::with_current(Context::check_now)?;
         if pipeline.generates() {
             return Ok(Self { scan: None, stages });
         }
@@ -187,8 +188,10 @@ fn place_filter(stages: &mut Vec<Stage>, filter: Filter) {
     stages.extend(passed.into_iter().rev());
 }
 
-/// The condition that does before `stage` what `condition` does after it.
+/// The condition that does before `stage` what `condition` does after it. Nothing moves once the operation
+/// is to stop.
 fn move_ahead(condition: &Node, stage: &Stage) -> Option<Node> {
+    Context::with_current(Context::check_now).ok()?;
     let mut needs = Dependencies::default();
     condition.dependencies(&mut needs);
     if needs.whole_document || needs.random || needs.reads_any_meta() || needs.fields.is_empty() {

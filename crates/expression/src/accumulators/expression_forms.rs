@@ -51,7 +51,9 @@ fn over_operands(args: &Args, mut accumulator: impl Accumulator) -> Result<Value
 fn over_input<A: Accumulator>(args: &Args, start: impl FnOnce(usize) -> A) -> Result<Value> {
     let mut accumulator = start(parse_n(&args.get(0)?)?);
     match args.get(1)? {
-        Value::Array(input) => input.refs().try_for_each(|item| accumulator.add(item, args.cx))?,
+        Value::Array(input) => {
+            input.refs().try_for_each(|item| args.cx.check().and_then(|()| accumulator.add(item, args.cx)))?
+        }
         other => return Err(args.complain((5788200, "Input must be an array"), other)),
     }
     accumulator.finish(args.cx)

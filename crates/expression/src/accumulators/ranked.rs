@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use pulkdb_value::{
     Array, ArrayBuilder, Binary, Collation, Context, Result, Row, Value, ValueRef, array, bail, ensure, key,
+    sort,
 };
 
 use super::pick::{BY_VALUE, MISSING, NOT_OBJECT, check_kept_size, parse_n_and_input};
@@ -206,7 +207,7 @@ impl Accumulator for Ranked {
 
     fn finish(&self, _: &Context) -> Result<Value> {
         let mut entries: Vec<_> = self.kept.iter().collect();
-        entries.sort_unstable();
+        sort::by_distinct_keys(&mut entries, self.bytes, Ord::cmp)?;
         if self.name == "$bottomN" {
             entries.reverse();
         }

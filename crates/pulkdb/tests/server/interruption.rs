@@ -265,7 +265,7 @@ fn working_out_the_keys_of_one_document_stops() {
 }
 
 #[test]
-fn a_long_search_and_a_wide_group_stop() {
+fn a_long_search_and_wide_stages_stop() {
     let (server, mut client) = start(Config::in_memory());
     let wide = Document::from_iter((0..50_000).map(|n| (format!("f{n}"), n)));
     client.insert(DB, "c", &[wide]).unwrap();
@@ -274,6 +274,12 @@ fn a_long_search_and_a_wide_group_stop() {
     assert_command_stops(&server, &doc! { "find": "c", "filter": doc! { "$text": search } });
     let sums = repeated(50_000, |n| format!("f{n}: {{$sum: '$f{n}'}}"));
     assert_stops(&server, &aggregate("c", &format!("{{$group: {{_id: 1, {sums}}}}}")));
+    let (names, conditions) =
+        (repeated(50_000, |n| format!("g{n}: '$f{n}'")), repeated(1000, |n| format!("g{n}: 1")));
+    assert_stops(
+        &server,
+        &aggregate("c", &format!("{{$project: {{{names}}}}}, {{$match: {{{conditions}}}}}")),
+    );
 }
 
 #[test]
@@ -284,7 +290,9 @@ fn sorts_of_arrays_stop() {
     client.insert(DB, "c", &[doc! { "a": texts }]).unwrap();
     let collated =
         |command: Document| command.with("collation", doc! { "locale": "fr", "alternate": "shifted" });
-    for expression in ["{$sortArray: {input: '$a', sortBy: 1}}", "{$setUnion: '$a'}"] {
+    for expression in
+        ["{$sortArray: {input: '$a', sortBy: 1}}", "{$setUnion: '$a'}", "{$maxN: {input: '$a', n: 200000}}"]
+    {
         let command = parse(&aggregate("c", &format!("{{$project: {{n: {{$size: {expression}}}}}}}")));
         let reply = client.reply(DB, &collated(command).with("maxTimeMS", 20)).unwrap();
         assert_eq!(Code(code_of(&reply)), Code::MaxTimeMSExpired, "{expression}");
