@@ -1,9 +1,14 @@
 //! Bounds on computed values, checked before the memory is spent.
 
-use pulkdb_value::{ArrayBuilder, Code, Error, MAX_DEPTH, Result, ValueRef, check_depth, ensure, error};
+use pulkdb_value::{
+    ArrayBuilder, Code, Error, MAX_DEPTH, Reservation, Result, ValueRef, check_depth, ensure, error,
+};
 
 /// The most that one value or one accumulator may hold.
 pub(crate) const MAX_BYTES: usize = 100 * 1024 * 1024;
+
+/// A growing value asks the server for room at each multiple of this.
+const STEP: usize = 1 << 20;
 
 /// A command can have so many constants that all but the smallest are charged.
 pub(crate) const LARGE_CONSTANT: usize = 256;
@@ -20,15 +25,23 @@ const TOO_DEEP: &str =
 
 #[inline]
 pub(crate) fn check_size(operator: &str, bytes: usize) -> Result<()> {
+    if bytes < STEP { Ok(()) } else { check_large(operator, bytes) }
+}
+
+#[cold]
+fn check_large(operator: &str, bytes: usize) -> Result<()> {
     ensure!(bytes <= MAX_BYTES, Code::ExceededMemoryLimit, "{operator} {TOO_LARGE}");
-    Ok(())
+    // A buffer is copied as it grows.
+    Reservation::check(2 * bytes)
 }
 
 /// Whether `value` may go inside a container that already takes `used` bytes.
 #[inline]
 pub fn check_nesting(operator: &str, used: usize, value: ValueRef) -> Result<()> {
     let size = value.size();
-    check_size(operator, used + size)?;
+    if (used + size) / STEP > used / STEP || used + size > MAX_BYTES {
+        check_large(operator, used + size)?;
+    }
     ensure!(
         size < MAX_COMPUTED_DEPTH * BYTES_PER_LEVEL || check_depth(value, MAX_COMPUTED_DEPTH),
         Code::Overflow,

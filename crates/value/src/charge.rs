@@ -1,4 +1,4 @@
-//! The bound on what one command holds at a time.
+//! The bound on the values that one command holds at a time.
 //!
 //! Whatever input can multiply keeps a [`Charge`] on the account of the thread's [`Context`], and gives it back
 //! when dropped. Only large amounts reach the account, so an ordinary row pays one comparison.
@@ -9,21 +9,29 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 
 use crate::text::Repr;
-use crate::{Array, Binary, Code, Context, Document, Result, Str, Value, ensure};
+use crate::{Array, Binary, Code, Context, Document, Pool, Reservation, Result, Str, Value, ensure, pool};
 
-/// Four times what one value, accumulator or stage may take.
+/// Four times what one value or accumulator may take.
 const ALLOWANCE: usize = 400 << 20;
 
-/// Some of a command's allowance of memory.
+/// One command's charges.
+#[derive(Default)]
+pub(crate) struct Account {
+    sum: AtomicUsize,
+    pub pool: Option<Arc<Pool>>,
+}
+
+/// Some of a command's allowance of memory, which is also reserved in the server's pool.
 #[derive(Default)]
 pub struct Charge {
     bytes: usize,
-    account: Option<Arc<AtomicUsize>>,
+    account: Option<Arc<Account>>,
+    reservation: Reservation,
 }
 
 impl Charge {
     /// Smaller values and changes are not worth a visit to the account.
-    pub const LARGE: usize = 64 << 10;
+    pub const LARGE: usize = pool::LARGE;
 
     /// Says how much the owner holds now.
     #[inline]
@@ -37,27 +45,20 @@ impl Charge {
         if bytes < Self::LARGE { Ok(()) } else { Self::default().settle(bytes) }
     }
 
-    /// Whether the command holds so much that an owner who can spill should.
-    #[inline]
-    pub fn is_under_pressure(&self) -> bool {
-        self.account.as_ref().is_some_and(|account| account.load(Relaxed) > ALLOWANCE / 2)
-    }
-
     /// [`Charge::set`], however small the change.
     #[cold]
     pub(crate) fn settle(&mut self, bytes: usize) -> Result<()> {
         let account = self.account.get_or_insert_with(|| Context::with_current(|cx| cx.account.clone()));
         let before = std::mem::replace(&mut self.bytes, bytes);
-        if bytes < before {
-            account.fetch_sub(before - bytes, Relaxed);
-            return Ok(());
+        match bytes.checked_sub(before) {
+            Some(more) => ensure!(
+                account.sum.fetch_add(more, Relaxed) + more <= ALLOWANCE,
+                Code::ExceededMemoryLimit,
+                "The values that this command holds at one time exceed {ALLOWANCE} bytes"
+            ),
+            None => _ = account.sum.fetch_sub(before - bytes, Relaxed),
         }
-        ensure!(
-            account.fetch_add(bytes - before, Relaxed) + (bytes - before) <= ALLOWANCE,
-            Code::ExceededMemoryLimit,
-            "The values that this command holds at one time exceed {ALLOWANCE} bytes"
-        );
-        Ok(())
+        self.reservation.settle(bytes)
     }
 }
 
@@ -65,7 +66,7 @@ impl Drop for Charge {
     #[inline]
     fn drop(&mut self) {
         if let Some(account) = &self.account {
-            account.fetch_sub(self.bytes, Relaxed);
+            account.sum.fetch_sub(self.bytes, Relaxed);
         }
     }
 }
@@ -120,7 +121,7 @@ mod tests {
     #[test]
     fn a_value_is_charged_once_and_for_as_long_as_a_part_of_it_lives() {
         let cx = Context::default();
-        let (_current, held) = (cx.enter(), || cx.account.load(Relaxed));
+        let (_current, held) = (cx.enter(), || cx.account.sum.load(Relaxed));
         let mut value = Value::from(doc! { "text": "x".repeat(1000) });
         let size = value.size();
         for _ in 0..2 {

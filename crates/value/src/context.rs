@@ -3,10 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Code, Result, bail, ensure};
+use crate::charge::Account;
+use crate::{Code, Pool, Result, bail, ensure, error};
 
 /// How long an operation may hold an event-loop thread.
 const INLINE_TIME: Duration = Duration::from_millis(1);
@@ -67,7 +70,7 @@ impl KillSwitch {
     }
 }
 
-/// One operation's deadline and kill switch. The default has neither.
+/// One operation's deadline, kill switch and pool of memory. The default has none of them.
 pub struct Context {
     /// How many milliseconds the server's clock is ahead of the machine's.
     pub clock_offset: i64,
@@ -76,8 +79,7 @@ pub struct Context {
     kill: Option<Arc<KillSwitch>>,
     leave_event_loop: fn(),
     left: AtomicBool,
-    /// The sum of its [charges](crate::Charge).
-    pub(crate) account: Arc<AtomicUsize>,
+    pub(crate) account: Arc<Account>,
 }
 
 impl Default for Context {
@@ -98,6 +100,12 @@ impl Context {
             left: AtomicBool::new(false),
             account: Arc::default(),
         }
+    }
+
+    /// Has its [reservations](crate::Reservation) made in this pool.
+    pub fn drawing_on(mut self, pool: &Arc<Pool>) -> Self {
+        Arc::get_mut(&mut self.account).map(|account| account.pool.insert(pool.clone()));
+        self
     }
 
     pub fn started(&self) -> Instant {
@@ -161,6 +169,22 @@ impl Context {
             self.blocking(|| ());
         }
         Ok(())
+    }
+
+    /// Waits for work that cannot be stopped, for as long as the operation may go on. The work has a thread of its
+    /// own, which it keeps to its end.
+    pub fn await_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        let (done, outcome) = mpsc::channel();
+        self.check_now()?;
+        let started = thread::Builder::new().spawn(move || _ = done.send(work()));
+        started.map_err(|cause| error!(Code::InternalError, "cannot start a thread: {cause}"))?;
+        loop {
+            match self.blocking(|| outcome.recv_timeout(Duration::from_millis(10))) {
+                Ok(output) => return Ok(output),
+                Err(RecvTimeoutError::Timeout) => self.check_now()?,
+                Err(_) => bail!(Code::InternalError, "This is a bug in pulkdb: a thread panicked"),
+            }
+        }
     }
 
     /// Runs work that waits, or that runs long without calling `check`.

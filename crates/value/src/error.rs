@@ -16,6 +16,7 @@ struct Fields {
     message: String,
     labels: Vec<&'static str>,
     details: Document,
+    is_shortage: bool,
 }
 
 /// Builds an [`Error`]: `error!(Code::BadValue, "unknown operator: {name}")` or `error!(16020, "...")`.
@@ -51,6 +52,7 @@ impl Error {
             message: fmt::format(message),
             labels: Vec::new(),
             details: Document::new(),
+            is_shortage: false,
         }))
     }
 
@@ -58,9 +60,11 @@ impl Error {
         self.0.code
     }
 
-    /// Whether the operation was killed or ran out of time, which says nothing about its input.
+    /// Whether the operation was killed, ran out of time or found the server's memory taken. That says nothing
+    /// about its input.
     pub fn is_interruption(&self) -> bool {
-        matches!(self.code(), Code::Interrupted | Code::InterruptedAtShutdown | Code::MaxTimeMSExpired)
+        self.0.is_shortage
+            || matches!(self.code(), Code::Interrupted | Code::InterruptedAtShutdown | Code::MaxTimeMSExpired)
     }
 
     pub fn message(&self) -> &str {
@@ -78,6 +82,11 @@ impl Error {
 
     pub fn with_code(mut self, code: impl Into<Code>) -> Self {
         self.0.code = code.into();
+        self
+    }
+
+    pub(crate) fn into_shortage(mut self) -> Self {
+        self.0.is_shortage = true;
         self
     }
 
