@@ -190,7 +190,7 @@ pub(crate) fn expand(input: Box<dyn Cursor>, expansion: impl Expansion) -> Box<d
 struct Expand<E> {
     input: Option<Box<dyn Cursor>>,
     expansion: E,
-    /// For the row that the expansion is working on, and the one that it makes of it.
+    /// For the row that the expansion is working on, a copy of the parts that it repeats, and the row that it makes.
     charge: Charge,
 }
 
@@ -199,7 +199,7 @@ impl<E: Expansion> Cursor for Expand<E> {
         let mut flow = self.expansion.drain(run, sink)?;
         if let (Flow::Continue, Some(input)) = (flow, &mut self.input) {
             let progress = input.pull(run, &mut |row| {
-                self.charge.set(2 * row.document.size())?;
+                self.charge.set(3 * row.document.size())?;
                 self.expansion.accept(row, run)?;
                 flow = self.expansion.drain(run, sink)?;
                 Ok(flow)

@@ -15,7 +15,9 @@ use pulkdb_expression::{Accumulator, AccumulatorSpec, Dependencies, Environment,
 use pulkdb_value::{Charge, Code, Context, Document, DocumentBuilder, Result, Row, Value, bail, ensure};
 
 use crate::parallel::in_parts;
-use crate::sorter::{Batch, Merge, Runs};
+use crate::runs::{Merge, Runs};
+use crate::sorter::Batch;
+use crate::spill::Holding;
 use crate::stages::Group;
 use crate::{Cursor, Run, cursors};
 
@@ -268,21 +270,27 @@ impl Table {
         Ok(batch)
     }
 
-    fn into_cursor(mut self) -> Box<dyn Cursor> {
+    fn into_cursor(mut self, holdings: Vec<Holding>) -> Box<dyn Cursor> {
         let (mut ids, stage) = (take(&mut self.ids).into_iter().enumerate(), self.stage.clone());
         cursors::produce(move |run| {
+            let _held = &holdings;
             ids.next().map(|(place, id)| stage.outputs.finish(&id, self.states(place), run.cx)).transpose()
         })
     }
 }
 
 /// Groups one of `parts` parts of the input.
-fn fill(stage: &Arc<Group>, input: &mut dyn Cursor, parts: usize, run: Run) -> Result<(Runs, Table)> {
-    let limit = stage.memory.room(run) / parts;
+fn fill(
+    stage: &Arc<Group>,
+    input: &mut dyn Cursor,
+    parts: usize,
+    run: Run,
+) -> Result<(Runs, Table, Holding)> {
+    let mut holding = stage.memory.holding(run, parts);
     let (mut runs, mut table, mut key) = (Runs::default(), Table::new(stage), Vec::new());
     cursors::for_each(input, run, |row| {
         table.add(stage, &row, &mut key, run.cx)?;
-        if table.size() > limit {
+        if holding.is_full(table.size())? {
             ensure!(
                 stage.memory.allow_disk_use,
                 Code::QueryExceededMemoryLimitNoDiskUseAllowed,
@@ -292,7 +300,7 @@ fn fill(stage: &Arc<Group>, input: &mut dyn Cursor, parts: usize, run: Run) -> R
         }
         Ok(())
     })?;
-    Ok((runs, table))
+    Ok((runs, table, holding))
 }
 
 pub(crate) fn group(stage: Arc<Group>, mut input: Box<dyn Cursor>, run: Run) -> Result<Box<dyn Cursor>> {
@@ -302,17 +310,19 @@ pub(crate) fn group(stage: Arc<Group>, mut input: Box<dyn Cursor>, run: Run) -> 
         true => in_parts(input, run, |part, parts| fill(&stage, part, parts, run))?,
         false => vec![fill(&stage, &mut *input, 1, run)?],
     };
-    if parts.iter().all(|(runs, _)| runs.is_empty()) {
-        let mut tables = parts.into_iter().map(|(_, table)| table);
+    if parts.iter().all(|(runs, _, holding)| runs.is_empty() && !holding.is_crowded()) {
+        let (tables, holdings): (Vec<_>, _) =
+            parts.into_iter().map(|(_, table, holding)| (table, holding)).unzip();
+        let mut tables = tables.into_iter();
         let mut whole = tables.next().unwrap_or_else(|| Table::new(&stage));
         tables.try_for_each(|later| whole.absorb(later, run.cx))?;
-        return Ok(whole.into_cursor());
+        return Ok(whole.into_cursor(holdings));
     }
     let mut sorted = Vec::new();
-    for (runs, table) in parts {
-        sorted.extend(runs.finish(table.into_batch(run.cx)?)?);
+    for (runs, table, holding) in parts {
+        sorted.extend(runs.finish(table.into_batch(run.cx)?, holding, run)?);
     }
-    let mut merge = Merge::new(sorted)?;
+    let mut merge = Merge::new(sorted, stage.memory, run)?;
     Ok(cursors::produce(move |run| next_spilled(&stage.outputs, &mut merge, run.cx)))
 }
 

@@ -1,7 +1,8 @@
 //! Finding the foreign documents that have a given value, for `$lookup` and `$graphLookup`.
 //!
 //! A join starts by querying, which is cheapest for a few probes or through an index. Once it has
-//! been probed often enough to pay for reading everything, it builds a hash table.
+//! been probed often enough to pay for reading everything, it builds a hash table, if there is
+//! room for the keys.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -9,13 +10,12 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use pulkdb_expression::Expression;
 use pulkdb_query::{Filter, Node, Predicate, ValueSet};
-use pulkdb_value::{Collation, Path, Result, Row, Value, ValueRef, key};
+use pulkdb_value::{Collation, Path, Reservation, Result, Row, Value, ValueRef, key, table_bytes};
 use smallvec::SmallVec;
 
 use crate::optimize::{Plan, chain, optimize};
-use crate::spill::RowStore;
 use crate::stages::Match;
-use crate::{Cursor, Pipeline, Run, Stage, cursors};
+use crate::{Cursor, Flow, Pipeline, RowStore, Run, Stage};
 
 /// Hashing this many documents costs about as much as one probe of an index.
 const DOCUMENTS_PER_PROBE: u64 = 16;
@@ -38,14 +38,16 @@ pub(crate) struct Join {
     /// How many probes are answered by queries.
     patience: u64,
     probes: AtomicU64,
-    table: OnceLock<Result<Table>>,
+    table: OnceLock<Result<Option<Table>>>,
 }
 
 struct Table {
     rows: Arc<RowStore>,
-    places: HashMap<SmallVec<u8, 24>, Places>,
+    places: HashMap<Key, Places>,
+    _reservation: Reservation,
 }
 
+type Key = SmallVec<u8, 24>;
 type Places = SmallVec<u32, 4>;
 
 impl Join {
@@ -80,16 +82,20 @@ impl Join {
     pub fn probe(&self, values: &[ValueRef], after: Vec<Stage>, run: Run) -> Result<Box<dyn Cursor>> {
         // An index gives the documents of several values in its own order.
         let by_index = self.indexed && values.len() > 1 && matches!(self.key, JoinKey::Field(_));
-        if by_index || (self.table.get().is_none() && self.probes.fetch_add(1, Relaxed) < self.patience) {
+        let is_early = || self.table.get().is_none() && self.probes.fetch_add(1, Relaxed) < self.patience;
+        let table = match by_index || is_early() {
+            true => &None,
+            false => self.table.get_or_init(|| self.build(run)).as_ref().map_err(Clone::clone)?,
+        };
+        let Some(table) = table else {
             let filter = match &self.key {
                 JoinKey::Field(path) => Some(equality(path, values, self.collation())),
                 _ => None,
             };
             return query(&self.foreign, filter, after, run);
-        }
-        let table = self.table.get_or_init(|| self.build(run)).as_ref().map_err(Clone::clone)?;
+        };
         let found = match self.key {
-            JoinKey::All => table.rows.cursor(0..table.rows.len()),
+            JoinKey::All => table.rows.cursor(0..table.rows.count()),
             _ => table
                 .rows
                 .cursor(table.find(values, self.collation()).into_iter().map(|place| place as usize)),
@@ -101,24 +107,27 @@ impl Join {
         self.foreign.context.environment.collation()
     }
 
-    fn build(&self, run: Run) -> Result<Table> {
-        let mut rows = RowStore::new(self.foreign.context.memory);
+    fn build(&self, run: Run) -> Result<Option<Table>> {
+        let mut rows = RowStore::new(self.foreign.context.memory, run);
         let (mut places, mut key) = (HashMap::<_, Places>::default(), Vec::new());
-        let keys = self.key_reader();
-        cursors::for_each(&mut *query(&self.foreign, None, Vec::new(), run)?, run, |row| {
-            let place = rows.len() as u32;
+        let (keys, mut reservation, mut bytes, mut fits) =
+            (self.key_reader(), Reservation::default(), 0, true);
+        query(&self.foreign, None, Vec::new(), run)?.pull(run, &mut |row| {
+            let place = rows.count() as u32;
             keys(&row, run, &mut |value| {
                 key.clear();
                 key::encode(value, self.collation(), &mut key);
                 let known = places.entry(SmallVec::from(&key[..])).or_default();
+                bytes += if known.is_empty() { key.len() } else { 2 * size_of_val(&place) };
                 if known.last() != Some(&place) {
                     known.push(place);
                 }
             })?;
-            rows.push(row, run)
+            fits = reservation.set(bytes + table_bytes(&places)).is_ok();
+            rows.push(row, run).map(|()| if fits { Flow::Continue } else { Flow::Stop })
         })?;
         rows.flush()?;
-        Ok(Table { rows: Arc::new(rows), places })
+        Ok(fits.then(|| Table { rows: Arc::new(rows), places, _reservation: reservation }))
     }
 
     /// A function that visits the values under which a row is found.
@@ -162,7 +171,7 @@ impl Table {
             key::encode(value, collation, &mut key);
             found.extend_from_slice_copy(self.places.get(&key[..]).map_or(&[], |places| places));
             // Repeated values must not pile up.
-            if found.len() > 2 * self.rows.len() {
+            if found.len() > 2 * self.rows.count() {
                 sort_distinct(&mut found);
             }
         }

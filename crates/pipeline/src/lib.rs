@@ -12,10 +12,13 @@ pub mod cursors;
 mod edit;
 mod groups;
 mod join;
+mod key_set;
 mod numbers;
 mod optimize;
 mod parallel;
 mod pipeline;
+mod row_store;
+mod runs;
 mod sorter;
 mod source;
 mod spill;
@@ -26,6 +29,7 @@ mod update;
 pub use optimize::Plan;
 pub use parallel::{in_parts, share_out};
 pub use pipeline::{ParseContext, Pipeline};
+pub use row_store::RowStore;
 pub use sorter::Sort;
 pub use source::{
     Cursor, Flow, JoinIndex, NearRequest, Progress, Run, Scan, ScanRequest, Sink, Source, View,

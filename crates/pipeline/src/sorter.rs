@@ -4,23 +4,18 @@
 //! Rows are gathered in batches, each batch is sorted into a run, and the runs are merged. Between
 //! equal keys the earlier run wins, so neither spilling nor threads change the order.
 
-use std::cmp::{Ordering, Reverse};
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+use std::cmp::Ordering;
 use std::mem::take;
-use std::sync::Arc;
 use std::vec;
 
-use bytes::Bytes;
 use pulkdb_expression::SortPattern;
 use pulkdb_value::{Code, Collation, Meta, Result, Row, ensure, sort};
 
 use crate::parallel::in_parts;
-use crate::spill::{SpillFile, footprint, take_entry};
+use crate::runs::{Merge, Runs};
+use crate::spill::footprint;
 use crate::{Cursor, Memory, Run, cursors};
 
-/// How much of a spilled run is in memory while it is merged.
-const BLOCK_SIZE: u64 = 64 * 1024;
 /// A top-k batch takes at least this many rows more than it keeps before it is cut down.
 const MIN_SURPLUS: usize = 64;
 
@@ -67,7 +62,7 @@ pub(crate) fn sort(
     let capacity = keep.saturating_add(keep.max(MIN_SURPLUS));
     let sort_part = |input: &mut dyn Cursor, parts: usize| {
         let (mut runs, mut batch, mut key) = (Runs::default(), Batch::default(), Vec::new());
-        let share = memory.room(run) / parts;
+        let mut holding = memory.holding(run, parts);
         // No row at or past this key can be among the first.
         let mut cutoff: Option<Vec<u8>> = None;
         cursors::for_each(input, run, |mut row| {
@@ -78,13 +73,14 @@ pub(crate) fn sort(
                 return Ok(());
             }
             batch.push(&key, row.kept());
-            let mut room = share;
-            if batch.len() >= capacity || (batch.len() > keep && batch.size > room) {
+            let mut is_full = holding.is_full(batch.size)?;
+            if batch.len() >= capacity || (is_full && batch.len() > keep) {
                 cutoff = Some(batch.cut(keep)?);
                 // A batch that is still nearly full would be cut again at every row.
-                room -= if memory.allow_disk_use { room / 4 } else { 0 };
+                is_full =
+                    holding.is_full(batch.size + if memory.allow_disk_use { batch.size / 3 } else { 0 })?;
             }
-            if batch.size <= room {
+            if !is_full {
                 return Ok(());
             }
             ensure!(
@@ -95,14 +91,14 @@ pub(crate) fn sort(
             );
             runs.spill(take(&mut batch), run)
         })?;
-        runs.finish(batch)
+        runs.finish(batch, holding, run)
     };
     // Whether the limit is passed must not depend on how the input was divided.
     let runs = match memory.allow_disk_use {
         true => in_parts(input, run, sort_part)?.into_iter().flatten().collect(),
         false => sort_part(&mut *input, 1)?,
     };
-    Merge::new(runs)
+    Merge::new(runs, memory, run)
 }
 
 /// Rows with their keys, in any order.
@@ -115,7 +111,7 @@ pub(crate) struct Batch {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Entry {
+struct Entry {
     /// The start of the key, which settles most comparisons.
     prefix: [u64; 2],
     start: usize,
@@ -161,7 +157,12 @@ impl Batch {
     }
 
     fn sort(&mut self) -> Result<()> {
-        sort::unstable(&mut self.entries, |a, b| a.compare(b, &self.keys))
+        sort::by_distinct_keys(&mut self.entries, self.keys.len(), |a, b| a.compare(b, &self.keys))
+    }
+
+    pub fn into_sorted(mut self) -> Result<Sorted> {
+        self.sort()?;
+        Ok(Sorted { keys: self.keys, entries: self.entries.into_iter(), rows: self.rows })
     }
 
     /// Keeps the first `count` rows, and returns the key of the last of them.
@@ -175,115 +176,19 @@ impl Batch {
     }
 }
 
-/// The runs of one thread, which share a file.
-#[derive(Default)]
-pub(crate) struct Runs {
-    file: Option<SpillFile>,
-    /// Where each run's blocks start and end.
-    blocks: Vec<Vec<(u64, u64)>>,
+/// A batch on its way out, in order.
+pub(crate) struct Sorted {
+    keys: Vec<u8>,
+    entries: vec::IntoIter<Entry>,
+    rows: Vec<Row>,
 }
 
-impl Runs {
-    pub fn is_empty(&self) -> bool {
-        self.blocks.is_empty()
-    }
-
-    pub fn spill(&mut self, mut batch: Batch, run: Run) -> Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(SpillFile::create(run)?),
-        };
-        batch.sort()?;
-        let (mut blocks, mut start) = (Vec::new(), file.end());
-        for (at, entry) in batch.entries.iter().enumerate() {
-            run.cx.check()?;
-            file.append(entry.key(&batch.keys), &batch.rows[entry.row as usize])?;
-            if file.end() - start >= BLOCK_SIZE || at + 1 == batch.len() {
-                blocks.push((start, file.end()));
-                start = file.end();
-            }
-        }
-        self.blocks.push(blocks);
-        file.flush()
-    }
-
-    /// The runs in order, of which the last stays in memory.
-    pub fn finish(self, mut last: Batch) -> Result<Vec<SortedRun>> {
-        last.sort()?;
-        let file = self.file.map(Arc::new);
-        let on_disk = self.blocks.into_iter().zip(file.iter().cycle()).map(|(blocks, file)| {
-            SortedRun::Disk { file: file.clone(), blocks: blocks.into_iter(), block: Bytes::new() }
-        });
-        let Batch { keys, entries, rows, .. } = last;
-        Ok(on_disk.chain([SortedRun::Memory { keys, entries: entries.into_iter(), rows }]).collect())
-    }
-}
-
-pub(crate) enum SortedRun {
-    Memory { keys: Vec<u8>, entries: vec::IntoIter<Entry>, rows: Vec<Row> },
-    Disk { file: Arc<SpillFile>, blocks: vec::IntoIter<(u64, u64)>, block: Bytes },
-}
-
-impl SortedRun {
+impl Sorted {
     /// The next row, whose key replaces `key`.
-    fn next(&mut self, key: &mut Vec<u8>) -> Result<Option<Row>> {
-        key.clear();
-        match self {
-            Self::Memory { keys, entries, rows } => Ok(entries.next().map(|entry| {
-                key.extend_from_slice(entry.key(keys));
-                take(&mut rows[entry.row as usize])
-            })),
-            Self::Disk { file, blocks, block } => {
-                if block.is_empty() {
-                    let Some((start, end)) = blocks.next() else { return Ok(None) };
-                    *block = file.read(start, end)?;
-                }
-                let (found, row) = take_entry(block);
-                key.extend_from_slice(&found);
-                Ok(Some(row))
-            }
-        }
-    }
-}
-
-/// The rows of several runs, in order.
-pub(crate) struct Merge {
-    runs: Vec<(SortedRun, Row)>,
-    /// The key of each run's next row, and the run's place.
-    heads: BinaryHeap<Reverse<(Vec<u8>, usize)>>,
-}
-
-impl Merge {
-    pub fn new(runs: Vec<SortedRun>) -> Result<Self> {
-        let mut merge = Self { runs: Vec::new(), heads: BinaryHeap::new() };
-        for mut run in runs {
-            let mut key = Vec::new();
-            if let Some(row) = run.next(&mut key)? {
-                merge.heads.push(Reverse((key, merge.runs.len())));
-                merge.runs.push((run, row));
-            }
-        }
-        Ok(merge)
-    }
-
-    /// The key of the next row.
-    pub fn peek(&self) -> Option<&[u8]> {
-        self.heads.peek().map(|head| &head.0.0[..])
-    }
-
-    pub fn next(&mut self) -> Result<Option<Row>> {
-        let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
-        let (key, place) = &mut head.0;
-        let (run, waiting) = &mut self.runs[*place];
-        let row = take(waiting);
-        match run.next(key)? {
-            Some(next) => *waiting = next,
-            None => drop(PeekMut::pop(head)),
-        }
-        Ok(Some(row))
-    }
-
-    pub fn into_cursor(mut self, limit: Option<u64>) -> Box<dyn Cursor> {
-        cursors::limit(cursors::produce(move |_| self.next()), limit.unwrap_or(u64::MAX))
+    #[inline]
+    pub fn next(&mut self, key: &mut Vec<u8>) -> Option<Row> {
+        let entry = self.entries.next()?;
+        entry.key(&self.keys).clone_into(key);
+        Some(take(&mut self.rows[entry.row as usize]))
     }
 }

@@ -2,13 +2,13 @@
 //! the process.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 
 use bytes::{Buf, BufMut, Bytes};
-use pulkdb_value::{Charge, Code, Document, Error, Meta, Result, Row, error};
+use pulkdb_value::{Code, Document, Error, Meta, Reservation, Result, Row, error};
 
-use crate::{Cursor, Run, cursors};
+use crate::Run;
 
 const WRITE_BUFFER: usize = 256 * 1024;
 
@@ -30,6 +30,40 @@ impl Memory {
     pub(crate) fn room(self, run: Run) -> usize {
         if self.allow_disk_use { self.limit.min(run.source.working_memory()) } else { self.limit }
     }
+
+    /// For one of `parts` threads of a sort or a group.
+    pub(crate) fn holding(self, run: Run, parts: usize) -> Holding {
+        Holding { may_spill: self.allow_disk_use, ..Holding::spilling(self.room(run) / parts) }
+    }
+}
+
+/// What a stage keeps in memory.
+pub(crate) struct Holding {
+    room: usize,
+    may_spill: bool,
+    reservation: Reservation,
+}
+
+impl Holding {
+    pub fn spilling(room: usize) -> Self {
+        Self { room, may_spill: true, reservation: Reservation::default() }
+    }
+
+    /// Whether this much passes its room or, if it may spill, its share of the server's memory.
+    #[inline]
+    pub fn is_full(&mut self, bytes: usize) -> Result<bool> {
+        match self.may_spill {
+            _ if bytes > self.room => Ok(true),
+            true => Ok(self.reservation.outgrows_share(bytes)),
+            // Tables and lists grow in steps, which the stages do not count.
+            false => self.reservation.set(bytes + bytes / 2).map(|()| false),
+        }
+    }
+
+    /// Whether it had better keep nothing.
+    pub fn is_crowded(&self) -> bool {
+        self.may_spill && self.reservation.is_crowded()
+    }
 }
 
 /// About what a row costs to hold.
@@ -40,7 +74,7 @@ pub(crate) fn footprint(row: &Row) -> usize {
 
 /// A temporary file that is written once and then read at any place, from any thread.
 pub(crate) struct SpillFile {
-    file: Mutex<File>,
+    file: File,
     pending: Vec<u8>,
     written: u64,
 }
@@ -55,7 +89,7 @@ impl SpillFile {
     pub fn create(run: Run) -> Result<Self> {
         let file =
             run.cx.blocking(|| tempfile::tempfile_in(run.source.spill_directory())).map_err(failure)?;
-        Ok(Self { file: Mutex::new(file), pending: Vec::new(), written: 0 })
+        Ok(Self { file, pending: Vec::new(), written: 0 })
     }
 
     /// Where the next entry will start.
@@ -69,25 +103,34 @@ impl SpillFile {
         let meta: Document = meta.map(|(kind, value)| ((*kind as u8).to_string(), value)).collect();
         for part in [key, row.document.as_bytes(), meta.as_bytes()] {
             self.pending.put_u64(part.len() as u64);
-            self.pending.put_slice(part);
+            if part.len() < WRITE_BUFFER {
+                self.pending.put_slice(part);
+            } else {
+                self.write(part)?;
+            }
         }
         self.pending.put_u64(row.record);
-        if self.pending.len() >= WRITE_BUFFER { self.flush() } else { Ok(()) }
+        if self.pending.len() >= WRITE_BUFFER { self.write(&[]) } else { Ok(()) }
     }
 
     /// Must come between appending and reading.
     pub fn flush(&mut self) -> Result<()> {
-        let file = self.file.get_mut().unwrap_or_else(PoisonError::into_inner);
-        file.write_all(&self.pending).map_err(failure)?;
-        self.written = self.end();
+        self.write(&[])?;
+        self.pending = Vec::new();
+        Ok(())
+    }
+
+    /// Writes what is pending, and then `more`.
+    fn write(&mut self, more: &[u8]) -> Result<()> {
+        self.file.write_all(&self.pending).and_then(|()| self.file.write_all(more)).map_err(failure)?;
+        self.written = self.end() + more.len() as u64;
         self.pending.clear();
         Ok(())
     }
 
     pub fn read(&self, start: u64, end: u64) -> Result<Bytes> {
         let mut bytes = vec![0; (end - start) as usize];
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        file.seek(SeekFrom::Start(start)).and_then(|_| file.read_exact(&mut bytes)).map_err(failure)?;
+        self.file.read_exact_at(&mut bytes, start).map_err(failure)?;
         Ok(bytes.into())
     }
 }
@@ -105,72 +148,4 @@ pub(crate) fn take_entry(bytes: &mut Bytes) -> (Bytes, Row) {
         }
     }
     (key, row)
-}
-
-/// Rows that are read more than once. They go to a file past the memory limit, or once the command holds much.
-pub(crate) struct RowStore {
-    rows: Vec<Row>,
-    memory: Memory,
-    held: usize,
-    charge: Charge,
-    /// The later rows, and where each of them starts.
-    overflow: Option<(SpillFile, Vec<u64>)>,
-}
-
-impl RowStore {
-    pub fn new(memory: Memory) -> Self {
-        Self { rows: Vec::new(), memory, held: 0, charge: Charge::default(), overflow: None }
-    }
-
-    pub fn len(&self) -> usize {
-        self.rows.len() + self.overflow.as_ref().map_or(0, |(_, starts)| starts.len())
-    }
-
-    pub fn push(&mut self, row: Row, run: Run) -> Result<()> {
-        self.held += footprint(&row);
-        let (file, starts) = match &mut self.overflow {
-            Some(overflow) => overflow,
-            none if self.held > self.memory.room(run) || self.charge.is_under_pressure() => {
-                none.insert((SpillFile::create(run)?, Vec::new()))
-            }
-            None => {
-                self.charge.set(self.held)?;
-                self.rows.push(row.kept());
-                return Ok(());
-            }
-        };
-        starts.push(file.end());
-        file.append(&[], &row)
-    }
-
-    /// Must come between pushing and reading.
-    pub fn flush(&mut self) -> Result<()> {
-        self.overflow.as_mut().map_or(Ok(()), |(file, _)| file.flush())
-    }
-
-    pub fn get(&self, place: usize) -> Result<Row> {
-        match (&self.overflow, place.checked_sub(self.rows.len())) {
-            (Some((file, starts)), Some(at)) => {
-                let end = starts.get(at + 1).copied().unwrap_or(file.end());
-                Ok(take_entry(&mut file.read(starts[at], end)?).1)
-            }
-            _ => Ok(self.rows[place].clone()),
-        }
-    }
-
-    /// All the rows, once the last has been pushed.
-    pub fn into_cursor(mut self) -> Result<Box<dyn Cursor>> {
-        self.flush()?;
-        let count = self.len();
-        Ok(Arc::new(self).cursor(0..count))
-    }
-
-    /// The rows at these places.
-    pub fn cursor(
-        self: &Arc<Self>,
-        mut places: impl Iterator<Item = usize> + Send + 'static,
-    ) -> Box<dyn Cursor> {
-        let store = self.clone();
-        cursors::produce(move |_| places.next().map(|place| store.get(place)).transpose())
-    }
 }

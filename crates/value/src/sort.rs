@@ -56,12 +56,6 @@ pub fn by_distinct_keys<T>(
     })
 }
 
-/// [`by_distinct_keys`] for keys that are taken to be short.
-#[inline]
-pub fn unstable<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) -> Result<()> {
-    by_distinct_keys(items, 0, compare)
-}
-
 /// A program that is built not to unwind finishes its sort instead.
 #[cold]
 fn leave(interruption: Error) {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, check_nesting};
 use pulkdb_value::{
-    ArrayBuilder, Code, Document, DocumentBuilder, Namespace, Path, Result, Row, Value, ValueRef, bail, doc,
-    ensure,
+    ArrayBuilder, Code, Document, DocumentBuilder, Namespace, Path, Reservation, Result, Row, Value,
+    ValueRef, bail, doc, ensure,
 };
 
 use super::Unwind;
@@ -75,7 +75,7 @@ impl Attach {
     }
 
     fn attach_all(&self, row: &Row, found: &mut dyn Cursor, run: Run) -> Result<Row> {
-        let mut array = ArrayBuilder::with_capacity(512);
+        let (mut array, mut reservation) = (ArrayBuilder::with_capacity(512), Reservation::default());
         cursors::for_each(found, run, |other| {
             ensure!(
                 array.size() + other.document.size() <= MAX_ATTACHED,
@@ -84,8 +84,8 @@ impl Attach {
                 self.search.foreign().namespace().collection()
             );
             check_nesting("$lookup", row.document.size(), ValueRef::Document(other.document.as_ref()))?;
-            array.push(other.document);
-            Ok(())
+            // It is copied into the row, which a later stage may copy again.
+            reservation.set(3 * array.push(other.document).size())
         })?;
         Ok(self.attach(row, ValueRef::Array(array.finish().as_ref())))
     }

@@ -13,7 +13,8 @@ use pulkdb_value::{
 use super::granularity::Granularity;
 use super::group::is_path_or_operator;
 use crate::groups::Outputs;
-use crate::sorter::{self, Merge};
+use crate::runs::Merge;
+use crate::sorter;
 use crate::{Cursor, Memory, Operation, ParseContext, Run, Stage, StageKind, cursors};
 
 pub(super) static STAGES: &[StageKind] =

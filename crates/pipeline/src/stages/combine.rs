@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pulkdb_expression::{Dependencies, Expression, check_field_name, check_nesting};
 use pulkdb_query::Filter;
 use pulkdb_value::{
-    Array, Code, Document, DocumentBuilder, Meta, Namespace, Path, Result, Row, Str, Value, ValueRef,
-    arguments, bail, doc, ensure, error,
+    Array, Code, Document, DocumentBuilder, Meta, Namespace, Path, Reservation, Result, Row, Str, Value,
+    ValueRef, arguments, bail, doc, ensure, error,
 };
 
 use super::fusion::is_fusion;
@@ -15,7 +15,7 @@ use super::{Match, check_not_first};
 use crate::Trait::{ChangeStream, Collectionless, Generates, NotInFacet, NotInTransaction, Writes};
 use crate::optimize::{chain, optimize};
 use crate::pipeline::Written;
-use crate::spill::RowStore;
+use crate::row_store::RowStore;
 use crate::{Cursor, Memory, Operation, ParseContext, Pipeline, Run, Stage, StageKind, cursors};
 
 pub(super) static STAGES: &[StageKind] = &[
@@ -215,13 +215,14 @@ fn barred_from_facet(pipeline: &Pipeline) -> Option<String> {
 
 impl Facet {
     fn run(&self, mut input: Box<dyn Cursor>, run: Run) -> Result<Document> {
-        let mut rows = RowStore::new(self.memory);
+        let mut rows = RowStore::new(self.memory, run);
         cursors::for_each(&mut *input, run, |row| rows.push(row, run))?;
         rows.flush()?;
         let (rows, mut out) = (Arc::new(rows), DocumentBuilder::new());
+        let mut reservation = Reservation::default();
         for (name, pipeline) in &self.pipelines {
             let mut results =
-                chain(rows.cursor(0..rows.len()), &optimize(pipeline.stages().cloned().collect()), run)?;
+                chain(rows.cursor(0..rows.count()), &optimize(pipeline.stages().cloned().collect()), run)?;
             out.push_array(name, |array| {
                 cursors::for_each(&mut *results, run, |row| {
                     check_nesting("$facet", 0, ValueRef::Document(row.document.as_ref()))?;
@@ -231,7 +232,7 @@ impl Facet {
                         Code::ExceededMemoryLimit,
                         "document constructed by $facet is {size} bytes, which exceeds the limit of {MAX_FACET_SIZE} bytes"
                     );
-                    Ok(())
+                    reservation.set(2 * size)
                 })
             })?;
         }

@@ -1,20 +1,21 @@
 //! `$graphLookup`: a breadth-first search through a collection.
 
+use std::mem::take;
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use pulkdb_expression::{Dependencies, Expression, parse_field_path};
 use pulkdb_query::{Features, Filter, Node, Predicate};
 use pulkdb_value::{
-    Array, Code, Document, Path, Result, Row, Value, ValueRef, array, bail, doc, ensure, key,
+    Array, Code, Collation, Context, Document, Path, Reservation, Result, Row, Value, ValueRef, array, bail,
+    doc, ensure,
 };
 
 use super::attach::{Attach, Finder, Search, parse_from};
 use super::expect_options;
 use crate::edit::set_path;
 use crate::join::{Join, JoinKey, local_values};
-use crate::spill::RowStore;
-use crate::{Cursor, ParseContext, Pipeline, Run, Stage, StageKind, cursors};
+use crate::key_set::KeySet;
+use crate::{Cursor, ParseContext, Pipeline, RowStore, Run, Stage, StageKind, cursors};
 
 pub(super) static STAGES: &[StageKind] = &[StageKind::new("$graphLookup", parse, &[])];
 
@@ -125,39 +126,33 @@ impl Search for GraphLookup {
 impl GraphLookup {
     fn search(&self, join: &Join, row: &Row, run: Run) -> Result<Box<dyn Cursor>> {
         let context = &self.foreign.context;
-        let mut found = RowStore::new(context.memory);
-        let (mut tried, mut visited) = (HashSet::default(), HashSet::default());
-        let mut frontier = match self.start_with.evaluate(row, run.cx)? {
-            Value::Array(values) => values.to_vec(),
-            Value::Missing => Vec::new(),
-            value => vec![value],
-        };
+        let (collation, mut found) = (context.environment.collation(), RowStore::new(context.memory, run));
+        let (mut visited, mut frontier) = (KeySet::default(), Frontier::default());
+        match self.start_with.evaluate(row, run.cx)? {
+            Value::Array(values) => values.refs().try_for_each(|value| frontier.add(value, collation))?,
+            Value::Missing => {}
+            value => frontier.add(value.as_ref(), collation)?,
+        }
         let mut depth: i64 = 0;
-        while !frontier.is_empty() && self.max_depth.is_none_or(|deepest| depth <= deepest) {
-            for value in std::mem::take(&mut frontier) {
+        while !frontier.values.is_empty() && self.max_depth.is_none_or(|deepest| depth <= deepest) {
+            let (values, _reservation) = frontier.take();
+            for value in values {
                 run.cx.check()?;
-                if !tried.insert(key::to_vec(&value, context.environment.collation())) {
-                    continue;
-                }
-                cursors::for_each(
-                    &mut *join.probe(&[value.as_ref()], Vec::new(), run)?,
-                    run,
-                    |mut other| {
-                        // Unlike in `$lookup`, null does not find a missing field.
-                        let connects =
-                            value != Value::Null || self.has_field.matches(&other.document, run.cx)?;
-                        if !connects || !visited.insert(identity(&other.document)) {
-                            return Ok(());
-                        }
-                        frontier.extend(
-                            local_values(&other, &self.connect_from).into_iter().map(ValueRef::to_value),
-                        );
-                        if let Some(field) = &self.depth_field {
-                            other.document = set_path(&other.document, field, depth);
-                        }
-                        found.push(other, run)
-                    },
-                )?;
+                let mut others = join.probe(&[value.as_ref()], Vec::new(), run)?;
+                cursors::for_each(&mut *others, run, |mut other| {
+                    // Unlike in `$lookup`, null does not find a missing field.
+                    let connects = value != Value::Null || self.has_field.matches(&other.document, run.cx)?;
+                    if !connects || !visited.insert(identity(&other.document), None)? {
+                        return Ok(());
+                    }
+                    for next in local_values(&other, &self.connect_from) {
+                        frontier.add(next, collation)?;
+                    }
+                    if let Some(field) = &self.depth_field {
+                        other.document = set_path(&other.document, field, depth);
+                    }
+                    found.push(other, run)
+                })?;
             }
             depth += 1;
         }
@@ -165,10 +160,35 @@ impl GraphLookup {
     }
 }
 
+/// The values to look for at the next depth. Each is looked for once.
+#[derive(Default)]
+struct Frontier {
+    values: Vec<Value>,
+    bytes: usize,
+    reservation: Reservation,
+    met: KeySet,
+}
+
+impl Frontier {
+    fn add(&mut self, value: ValueRef, collation: Option<&Collation>) -> Result<()> {
+        Context::check_current()?;
+        if self.met.insert(value, collation)? {
+            self.values.push(value.to_value());
+            self.bytes += size_of::<Value>() + value.size();
+        }
+        self.reservation.set(self.bytes)
+    }
+
+    fn take(&mut self) -> (Vec<Value>, Reservation) {
+        self.bytes = 0;
+        (take(&mut self.values), take(&mut self.reservation))
+    }
+}
+
 /// What tells documents apart. Those of a view may have no `_id`.
-fn identity(document: &Document) -> Vec<u8> {
+fn identity(document: &Document) -> ValueRef<'_> {
     match document.get_ref("_id") {
-        ValueRef::Missing => key::to_vec(document, None),
-        id => key::to_vec(id, None),
+        ValueRef::Missing => ValueRef::Document(document.as_ref()),
+        id => id,
     }
 }

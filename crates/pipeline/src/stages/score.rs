@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, Expression};
 use pulkdb_value::arguments::{self, Field, FromArgument};
-use pulkdb_value::{Code, Meta, Result, Row, Str, Value, array, bail, doc, ensure};
+use pulkdb_value::{Code, Meta, Reservation, Result, Row, Str, Value, array, bail, doc, ensure};
 
 use super::expect_spec;
-use crate::spill::RowStore;
+use crate::row_store::RowStore;
 use crate::{Cursor, Memory, Operation, ParseContext, Run, Stage, StageKind, Trait, cursors};
 
 pub(super) static STAGES: &[StageKind] =
@@ -110,15 +110,18 @@ impl Score {
 impl Operation for Score {
     fn open(self: Arc<Self>, mut input: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
         Ok(cursors::deferred(move |run| {
-            let (mut rows, mut raw) = (RowStore::new(self.memory), Vec::new());
+            let (mut rows, mut raw) = (RowStore::new(self.memory, run), Vec::new());
+            let mut reservation = Reservation::default();
             cursors::for_each(&mut *input, run, |row| {
                 raw.push(expect_score(self.score.evaluate(&row, run.cx)?)?);
+                reservation.set(raw.capacity() * size_of::<f64>())?;
                 rows.push(row, run)
             })?;
             rows.flush()?;
             let scale = self.options.normalization.over(&mut raw.iter().copied());
             let mut raw = raw.into_iter().enumerate();
             Ok(cursors::produce(move |_| {
+                let _held = &reservation;
                 raw.next().map(|(at, raw)| Ok(self.finish(rows.get(at)?, raw, scale(raw)))).transpose()
             }))
         }))

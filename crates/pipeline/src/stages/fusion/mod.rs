@@ -7,15 +7,18 @@ mod parse;
 use std::sync::Arc;
 
 use pulkdb_expression::{Expression, SortPattern, Variable};
-use pulkdb_value::{Array, Context, Document, Error, Meta, Result, Row, Value, array, doc, error, key};
+use pulkdb_value::{
+    Array, Context, Document, Error, Meta, Reservation, Result, Row, Value, array, doc, error, key,
+};
 
 use super::SortStage;
 use super::score::{Normalization, expect_score, quote};
 use crate::Trait::{Collectionless, Generates, NotStrict};
 use crate::optimize::{chain, optimize};
-use crate::sorter::{self, Merge};
-use crate::spill::RowStore;
-use crate::{Cursor, Operation, ParseContext, Pipeline, Run, Sort, Stage, StageKind, cursors};
+use crate::runs::Merge;
+use crate::{
+    Cursor, Operation, ParseContext, Pipeline, RowStore, Run, Sort, Stage, StageKind, cursors, sorter,
+};
 
 pub(super) static STAGES: &[StageKind] = &[
     StageKind::new("$rankFusion", parse::rank_fusion, &[Generates, Collectionless, NotStrict]),
@@ -124,6 +127,7 @@ impl Fusion {
             .find_map(Stage::get::<SortStage>)
             .map(|stage| &stage.sort);
         let (mut scores, mut previous, mut rank) = (Vec::new(), Vec::new(), 0);
+        let mut reservation = Reservation::default();
         cursors::for_each(&mut *rows, run, |mut row| {
             let mut key = Vec::new();
             sort.map(|sort| sort.pattern.append_key(&row, sort.collation.as_ref(), &mut key)).transpose()?;
@@ -131,6 +135,7 @@ impl Fusion {
                 (rank, previous) = (scores.len() + 1, key);
             }
             scores.push(raw_score(&row).as_f64().unwrap_or(0.0));
+            reservation.set(scores.capacity() * size_of::<f64>())?;
             row.set_meta(ORIGIN, array![Value::count(at), Value::count(rank)].into());
             found.push(row, run)
         })?;
@@ -147,7 +152,7 @@ impl Fusion {
     }
 
     fn fuse(self: Arc<Self>, mut given: Option<Box<dyn Cursor>>, run: Run) -> Result<Box<dyn Cursor>> {
-        let (mut found, mut scales) = (RowStore::new(self.order.memory), Vec::new());
+        let (mut found, mut scales) = (RowStore::new(self.order.memory, run), Vec::new());
         for (at, input) in self.inputs.iter().enumerate() {
             let rows = match given.take() {
                 Some(rows) => chain(rows, &optimize(input.pipeline.stages().cloned().collect()), run)?,

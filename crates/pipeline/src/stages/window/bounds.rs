@@ -130,15 +130,17 @@ impl Bounds {
     /// The window of the row `current`, given that of the row before it. Neither end moves back.
     #[inline]
     pub fn around(&self, frame: &Frame, current: usize, before: Range<usize>) -> Result<Range<usize>> {
-        self.check_position(frame, current)?;
+        let position = (self.scale != Scale::Documents).then(|| frame.positions.get(current)).transpose()?;
+        self.check_position(position.as_ref())?;
+        let current = (current, position.as_ref());
         let start = self.edge(&self.lower, false, frame, current, before.start)?;
         Ok(start..self.edge(&self.upper, true, frame, current, before.end)?.max(start))
     }
 
-    fn check_position(&self, frame: &Frame, current: usize) -> Result<()> {
+    fn check_position(&self, position: Option<&Value>) -> Result<()> {
         const EXPECTED: &str = "Invalid range: Expected the sortBy field to be a";
-        match (self.scale, frame.positions.get(current)) {
-            (Scale::Documents, _) | (_, None) | (Scale::Time(_), Some(Value::Date(_))) => Ok(()),
+        match (self.scale, position) {
+            (_, None) | (Scale::Time(_), Some(Value::Date(_))) => Ok(()),
             (Scale::Time(_), Some(other)) => bail!(5429513, "{EXPECTED} Date, but it was {}", other.kind()),
             (_, Some(Value::Date(_))) => {
                 bail!(
@@ -155,7 +157,14 @@ impl Bounds {
 
     /// The first row in the window or, for the upper bound, past it.
     #[inline]
-    fn edge(&self, bound: &Bound, upper: bool, frame: &Frame, current: usize, from: usize) -> Result<usize> {
+    fn edge(
+        &self,
+        bound: &Bound,
+        upper: bool,
+        frame: &Frame,
+        (current, position): (usize, Option<&Value>),
+        from: usize,
+    ) -> Result<usize> {
         let count = frame.inputs.len();
         let offset = match bound {
             Bound::Unbounded => return Ok(if upper { count } else { 0 }),
@@ -163,18 +172,17 @@ impl Bounds {
             Bound::Offset(offset) => offset,
         };
         let steps = offset.as_exact_i64().unwrap_or(0);
-        let limit = match (self.scale, frame.positions.get(current)) {
+        let limit = match (self.scale, position) {
             (Scale::Time(unit), Some(Value::Date(date))) => {
                 Value::Date(date_add(*date, unit, steps, &Zone::UTC)?)
             }
             (Scale::Numbers, Some(position)) => add(position, offset)?,
             _ => return Ok((current as i64 + steps + i64::from(upper)).clamp(0, count as i64) as usize),
         };
-        let is_passed = |position: &&Value| {
+        frame.positions.find(from, |position| {
             let order = compare(position, &limit, None);
-            order.is_lt() || (upper && order.is_eq())
-        };
-        Ok(from + frame.positions[from..].iter().take_while(is_passed).count())
+            order.is_gt() || (!upper && order.is_eq())
+        })
     }
 }
 

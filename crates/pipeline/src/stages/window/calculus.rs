@@ -46,7 +46,7 @@ fn derivative(name: &'static str, argument: &Value, site: &Site) -> Result<Funct
     let function = stepwise(input, bounds, move |frame, _, rows| {
         let (Some(first), Some(last)) = (rows.clone().next(), rows.last()) else { return Ok(Value::Null) };
         let (xs, ys) = (frame.positions, frame.inputs);
-        for x in [&xs[first], &xs[last]] {
+        for x in [&xs.get(first)?, &xs.get(last)?] {
             ensure!(
                 unit.is_none() || is_date(x),
                 5624900,
@@ -63,7 +63,8 @@ fn derivative(name: &'static str, argument: &Value, site: &Site) -> Result<Funct
                 "$derivative (with no 'unit') expects the sortBy field to be numeric"
             );
         }
-        let (run, rise) = (subtract(&xs[last], &xs[first])?, subtract(&ys[last], &ys[first])?);
+        let (run, rise) =
+            (subtract(&xs.get(last)?, &xs.get(first)?)?, subtract(&ys.get(last)?, &ys.get(first)?)?);
         ensure!(!rise.is_nullish(), 5624903, "$derivative input must not be null or missing");
         if !run.is_truthy() {
             return Ok(Value::Null);
@@ -92,11 +93,15 @@ impl Integral {
     /// Counts a row in or out, along with the trapezoid between it and its neighbour in the window.
     fn change(&mut self, frame: &Frame, row: usize, neighbour: Option<usize>, times: i64) -> Result<()> {
         let (xs, ys) = (frame.positions, frame.inputs);
-        let has_nan = |row: usize| xs[row].is_nan() || ys[row].is_nan();
-        self.nans += if has_nan(row) { times } else { 0 };
-        if let Some(other) = neighbour.filter(|other| !has_nan(row) && !has_nan(*other)) {
-            let width = subtract(&xs[row.max(other)], &xs[row.min(other)])?;
-            self.area.change(&divide(&multiply(&width, &add(&ys[row], &ys[other])?)?, &2.0.into())?, times);
+        let (x, y) = (xs.get(row)?, ys.get(row)?);
+        if x.is_nan() || y.is_nan() {
+            self.nans += times;
+        } else if let Some(other) = neighbour
+            && let (other_x, other_y) = (xs.get(other)?, ys.get(other)?)
+            && !(other_x.is_nan() || other_y.is_nan())
+        {
+            let width = if row < other { subtract(&other_x, &x)? } else { subtract(&x, &other_x)? };
+            self.area.change(&divide(&multiply(&width, &add(&y, &other_y)?)?, &2.0.into())?, times);
         }
         Ok(())
     }
@@ -104,9 +109,9 @@ impl Integral {
 
 impl Window for Integral {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        let x = &frame.positions[row];
+        let x = &frame.positions.get(row)?;
         ensure!(
-            (x.is_number() || is_date(x)) && frame.inputs[row].is_number(),
+            (x.is_number() || is_date(x)) && frame.inputs.get(row)?.is_number(),
             5423900,
             "The input value of $integral window function must be a vector of 2 value, the first value must be numeric \
              or date type and the second must be numeric."

@@ -5,6 +5,7 @@
 
 mod bounds;
 mod calculus;
+mod columns;
 mod fill;
 mod functions;
 mod removable;
@@ -16,28 +17,26 @@ use std::sync::Arc;
 
 use pulkdb_expression::{Dependencies, Expression, SortPattern, parse_field_path};
 use pulkdb_value::{
-    Charge, Code, Collation, Context, Document, Path, Result, Row, Value, ValueRef, arguments, bail, doc,
-    ensure, key,
+    Charge, Code, Collation, Context, Document, Path, Reservation, Result, Row, Value, ValueRef, arguments,
+    bail, doc, ensure, key,
 };
 
+use self::columns::{Column, Columns};
 pub use self::functions::window_function_names;
 use self::functions::{Function, Site};
 use super::{SortStage, expect_spec};
 use crate::cursors::{self, Expansion};
 use crate::edit::add_field;
-use crate::spill::RowStore;
-use crate::{Cursor, Flow, Memory, Operation, ParseContext, Run, Sink, Stage, StageKind, sorter};
+use crate::{Cursor, Flow, Memory, Operation, ParseContext, RowStore, Run, Sink, Stage, StageKind, sorter};
 
 pub(super) static STAGES: &[StageKind] =
     &[StageKind::new("$setWindowFields", parse, &[]), StageKind::new("$fill", fill::parse, &[])];
 
-const MAX_INPUT_BYTES: usize = 1 << 30;
-
 /// One output's view of a partition.
 struct Frame<'a> {
-    inputs: &'a [Value],
+    inputs: Column<'a>,
     /// Each row's `sortBy` field, if some output needs it.
-    positions: &'a [Value],
+    positions: Column<'a>,
     cx: &'a Context,
 }
 
@@ -49,6 +48,11 @@ trait Window: Send {
 
     fn remove(&mut self, _frame: &Frame, _row: usize) -> Result<()> {
         Ok(())
+    }
+
+    /// About how many bytes it holds, if that grows with the window.
+    fn size(&self) -> usize {
+        0
     }
 
     /// The output for the row `current`, whose window is `rows`.
@@ -141,7 +145,7 @@ impl SetWindowFields {
 }
 
 impl Operation for SetWindowFields {
-    fn open(self: Arc<Self>, mut input: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
+    fn open(self: Arc<Self>, mut input: Box<dyn Cursor>, run: Run) -> Result<Box<dyn Cursor>> {
         if self.partition_by.is_some() {
             let stage = self.clone();
             input = cursors::deferred(move |run| {
@@ -152,11 +156,8 @@ impl Operation for SetWindowFields {
                 Ok(sorted?.into_cursor(None))
             });
         }
-        let filling = Partition::new(&self);
-        Ok(cursors::expand(
-            input,
-            Partitions { stage: self, filling, key: Vec::new(), next_key: Vec::new(), ready: None },
-        ))
+        let (filling, (key, next_key, inputs)) = (Partition::new(&self, run), Default::default());
+        Ok(cursors::expand(input, Partitions { stage: self, filling, key, next_key, inputs, ready: None }))
     }
 
     fn explain(&self) -> Value {
@@ -184,28 +185,22 @@ impl Operation for SetWindowFields {
 
 struct Partition {
     rows: RowStore,
-    /// A column for each output.
-    inputs: Vec<Vec<Value>>,
-    input_bytes: usize,
-    positions: Vec<Value>,
+    /// One for each output, and then the positions.
+    columns: Columns,
 }
 
 impl Partition {
-    fn new(stage: &SetWindowFields) -> Self {
-        Self {
-            rows: RowStore::new(stage.memory),
-            inputs: vec![Vec::new(); stage.outputs.len()],
-            input_bytes: 0,
-            positions: Vec::new(),
-        }
+    fn new(stage: &SetWindowFields, run: Run) -> Self {
+        let width = stage.outputs.len() + usize::from(stage.position.is_some());
+        Self { rows: RowStore::new(stage.memory, run), columns: Columns::new(width, stage.memory.room(run)) }
     }
 }
 
 /// A whole partition on its way out.
 struct Ready {
     partition: Partition,
-    /// Each output's state, and the rows that are in it.
-    windows: Vec<(Box<dyn Window>, Range<usize>)>,
+    /// Each output's state, the rows that are in it, and its memory.
+    windows: Vec<(Box<dyn Window>, Range<usize>, Reservation)>,
     current: usize,
 }
 
@@ -214,6 +209,8 @@ struct Partitions {
     filling: Partition,
     key: Vec<u8>,
     next_key: Vec<u8>,
+    /// Those of the row being accepted.
+    inputs: Vec<Value>,
     ready: Option<Ready>,
 }
 
@@ -225,33 +222,31 @@ impl Expansion for Partitions {
             std::mem::swap(&mut self.key, &mut self.next_key);
             self.end(run)?;
         }
-        for ((_, function), column) in self.stage.outputs.iter().zip(&mut self.filling.inputs) {
-            let mut input = function.input(&row, run.cx)?;
-            input.charge(Charge::LARGE)?;
-            self.filling.input_bytes += input.size() + size_of::<Value>();
-            ensure!(
-                self.filling.input_bytes <= MAX_INPUT_BYTES,
-                Code::ExceededMemoryLimit,
-                "The inputs of the window functions of one partition exceed {MAX_INPUT_BYTES} bytes"
-            );
-            column.push(input);
+        for (_, function) in &self.stage.outputs {
+            self.inputs.push_mut(function.input(&row, run.cx)?).charge(Charge::LARGE)?;
         }
         if let Some(position) = &self.stage.position {
-            self.filling.positions.push(position.evaluate(&row, run.cx)?);
+            self.inputs.push(position.evaluate(&row, run.cx)?);
         }
+        self.filling.columns.push(&self.inputs, run)?;
+        self.inputs.clear();
         self.filling.rows.push(row, run)
     }
 
     fn end(&mut self, run: Run) -> Result<()> {
-        let mut partition = std::mem::replace(&mut self.filling, Partition::new(&self.stage));
+        let mut partition = std::mem::replace(&mut self.filling, Partition::new(&self.stage, run));
         partition.rows.flush()?;
-        let windows = self.stage.outputs.iter().map(|(_, function)| Ok((function.start(run.cx)?, 0..0)));
+        partition.columns.flush()?;
+        let start =
+            |(_, function): &(_, Function)| Ok((function.start(run.cx)?, 0..0, Reservation::default()));
+        let windows = self.stage.outputs.iter().map(start);
         self.ready = Some(Ready { partition, windows: windows.collect::<Result<_>>()?, current: 0 });
         Ok(())
     }
 
     fn drain(&mut self, run: Run, sink: Sink) -> Result<Flow> {
-        while let Some(ready) = self.ready.as_mut().filter(|ready| ready.current < ready.partition.rows.len())
+        while let Some(ready) =
+            self.ready.as_mut().filter(|ready| ready.current < ready.partition.rows.count())
         {
             run.cx.check()?;
             if sink(ready.next(&self.stage, run.cx)?)? == Flow::Stop {
@@ -267,13 +262,17 @@ impl Ready {
     fn next(&mut self, stage: &SetWindowFields, cx: &Context) -> Result<Row> {
         let Self { partition, windows, current } = self;
         let mut row = partition.rows.get(*current)?;
-        for (((path, function), inputs), (window, held)) in
-            stage.outputs.iter().zip(&partition.inputs).zip(windows)
+        let positions = partition.columns.column(stage.outputs.len());
+        for (at, ((path, function), (window, held, reservation))) in
+            stage.outputs.iter().zip(windows).enumerate()
         {
-            let frame = Frame { inputs, positions: &partition.positions, cx };
+            let frame = Frame { inputs: partition.columns.column(at), positions, cx };
             let wanted = function.bounds.around(&frame, *current, held.clone())?;
-            (held.end..wanted.end)
-                .try_for_each(|entering| cx.check().and_then(|()| window.add(&frame, entering)))?;
+            for entering in held.end..wanted.end {
+                cx.check()?;
+                window.add(&frame, entering)?;
+                reservation.set(window.size())?;
+            }
             (held.start..wanted.start).try_for_each(|leaving| window.remove(&frame, leaving))?;
             *held = wanted.clone();
             cx.check()?;

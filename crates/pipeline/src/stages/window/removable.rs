@@ -30,11 +30,14 @@ pub(super) static FUNCTIONS: &[Kind] = accumulators! {
     "$first" | "$firstN" => |spec, n| Box::new(Ends { spec: spec.clone(), n, last: false }),
     "$last" | "$lastN" => |spec, n| Box::new(Ends { spec: spec.clone(), n, last: true }),
     "$push" | "$concatArrays" | "$mergeObjects" => |spec, _| Box::new(Ends { spec: spec.clone(), n: usize::MAX, last: false }),
-    "$minN" | "$top" | "$topN" => |spec, n| Box::new(Ranked { spec: spec.clone(), n, last: false, order: BTreeSet::new() }),
-    "$maxN" | "$bottom" | "$bottomN" => |spec, n| Box::new(Ranked { spec: spec.clone(), n, last: true, order: BTreeSet::new() }),
-    "$addToSet" | "$setUnion" => |spec, _| Box::new(Distinct { spec: spec.clone(), members: BTreeMap::new() }),
+    "$minN" | "$top" | "$topN" => |spec, n| Box::new(Ranked { spec: spec.clone(), n, last: false, order: BTreeSet::new(), bytes: 0 }),
+    "$maxN" | "$bottom" | "$bottomN" => |spec, n| Box::new(Ranked { spec: spec.clone(), n, last: true, order: BTreeSet::new(), bytes: 0 }),
+    "$addToSet" | "$setUnion" => |spec, _| Box::new(Distinct { spec: spec.clone(), members: BTreeMap::new(), bytes: 0 }),
     "$median" | "$percentile" => |spec, _| Box::new(Ordered { percentiles: spec.percentiles().cloned(), numbers: Vec::new() }),
 };
+
+/// About what an entry of an ordered set takes beside its key.
+const ENTRY_BYTES: usize = 80;
 
 /// Starts the sliding form of an accumulator, given its `n`.
 type Slide = fn(&AccumulatorSpec, usize) -> Box<dyn Window>;
@@ -70,12 +73,16 @@ struct Growing {
 impl Window for Growing {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
         self.answer = None;
-        self.state.add(frame.inputs[row].as_ref(), frame.cx)
+        self.state.add(frame.inputs.get(row)?.as_ref(), frame.cx)
     }
 
     fn value(&mut self, frame: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
         let answer = self.answer.take().map_or_else(|| self.state.finish(frame.cx), Ok)?;
         Ok(self.answer.insert(answer).clone())
+    }
+
+    fn size(&self) -> usize {
+        2 * self.state.size()
     }
 }
 
@@ -84,7 +91,7 @@ fn accumulate(spec: &AccumulatorSpec, frame: &Frame, rows: impl IntoIterator<Ite
     let mut state = spec.start(&Value::Missing, frame.cx)?;
     for row in rows {
         frame.cx.check()?;
-        state.add(frame.inputs[row].as_ref(), frame.cx)?;
+        state.add(frame.inputs.get(row)?.as_ref(), frame.cx)?;
     }
     state.finish(frame.cx)
 }
@@ -94,12 +101,12 @@ struct Total<const MEAN: bool>(RunningSum);
 
 impl<const MEAN: bool> Window for Total<MEAN> {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.0.change(&frame.inputs[row], 1);
+        self.0.change(&frame.inputs.get(row)?, 1);
         Ok(())
     }
 
     fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.0.change(&frame.inputs[row], -1);
+        self.0.change(&frame.inputs.get(row)?, -1);
         Ok(())
     }
 
@@ -128,13 +135,13 @@ impl Extreme {
 
 impl Window for Extreme {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        let value = &frame.inputs[row];
-        // Of equal values, the earlier is the least and the later is the greatest.
-        let is_beaten = |other: &usize| {
-            compare(value, &frame.inputs[*other], self.collation.as_ref()).is_ge() == self.greatest
-        };
+        let value = frame.inputs.get(row)?;
         if !value.is_nullish() {
-            while self.candidates.back().is_some_and(is_beaten) {
+            // Of equal values, the earlier is the least and the later is the greatest.
+            while let Some(other) = self.candidates.back()
+                && compare(&value, frame.inputs.get(*other)?, self.collation.as_ref()).is_ge()
+                    == self.greatest
+            {
                 self.candidates.pop_back();
             }
             self.candidates.push_back(row);
@@ -148,7 +155,11 @@ impl Window for Extreme {
     }
 
     fn value(&mut self, frame: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
-        Ok(self.candidates.front().map(|row| frame.inputs[*row].clone()).into())
+        self.candidates.front().map_or(Ok(Value::Missing), |row| frame.inputs.get(*row))
+    }
+
+    fn size(&self) -> usize {
+        self.candidates.capacity() * size_of::<usize>()
     }
 }
 
@@ -173,11 +184,11 @@ struct Ranked {
     n: usize,
     last: bool,
     order: BTreeSet<(Vec<u8>, usize)>,
+    bytes: usize,
 }
 
 impl Ranked {
-    fn entry(&self, frame: &Frame, row: usize) -> Option<(Vec<u8>, usize)> {
-        let input = frame.inputs[row].as_ref();
+    fn entry(&self, input: ValueRef, row: usize) -> Option<(Vec<u8>, usize)> {
         let key = match input.as_array().filter(|_| self.spec.sort_by().is_some()).map(|pair| pair.get(0)) {
             Some(ValueRef::Binary(key)) => key.data().to_vec(),
             _ if input.is_nullish() => return None,
@@ -189,13 +200,23 @@ impl Ranked {
 
 impl Window for Ranked {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.order.extend(self.entry(frame, row));
+        if let Some(entry) = self.entry(frame.inputs.get(row)?.as_ref(), row) {
+            self.bytes += ENTRY_BYTES + entry.0.len();
+            self.order.insert(entry);
+        }
         Ok(())
     }
 
     fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.entry(frame, row).map(|entry| self.order.remove(&entry));
+        if let Some(entry) = self.entry(frame.inputs.get(row)?.as_ref(), row) {
+            self.bytes -= ENTRY_BYTES + entry.0.len();
+            self.order.remove(&entry);
+        }
         Ok(())
+    }
+
+    fn size(&self) -> usize {
+        self.bytes
     }
 
     fn value(&mut self, frame: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
@@ -211,9 +232,15 @@ impl Window for Ranked {
 struct Distinct {
     spec: AccumulatorSpec,
     members: BTreeMap<Vec<u8>, VecDeque<Value>>,
+    bytes: usize,
 }
 
 impl Distinct {
+    /// As if it were the first of its kind.
+    fn cost(item: &Value) -> usize {
+        ENTRY_BYTES + 4 * size_of::<Value>() + 2 * item.size()
+    }
+
     fn items(&self, input: &Value) -> Result<Vec<Value>> {
         Ok(match input {
             Value::Missing => Vec::new(),
@@ -231,14 +258,16 @@ impl Distinct {
 
 impl Window for Distinct {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        for item in self.items(&frame.inputs[row])? {
+        for item in self.items(&frame.inputs.get(row)?)? {
+            self.bytes += Self::cost(&item);
             self.members.entry(key::to_vec(&item, self.spec.collation())).or_default().push_back(item);
         }
         Ok(())
     }
 
     fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        for item in self.items(&frame.inputs[row])? {
+        for item in self.items(&frame.inputs.get(row)?)? {
+            self.bytes -= Self::cost(&item);
             let key = key::to_vec(item, self.spec.collation());
             if self
                 .members
@@ -254,6 +283,10 @@ impl Window for Distinct {
     fn value(&mut self, _: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
         Ok(Value::Array(self.members.values().filter_map(VecDeque::front).collect()))
     }
+
+    fn size(&self) -> usize {
+        self.bytes
+    }
 }
 
 /// The window's numbers in order.
@@ -263,23 +296,23 @@ struct Ordered {
 }
 
 impl Ordered {
-    /// A row's number, and where it belongs.
-    fn place(&self, frame: &Frame, row: usize) -> Option<(usize, f64)> {
-        let number = frame.inputs[row].as_f64().filter(|number| !number.is_nan())?;
+    /// An input's number, and where it belongs.
+    fn place(&self, input: Value) -> Option<(usize, f64)> {
+        let number = input.as_f64().filter(|number| !number.is_nan())?;
         Some((self.numbers.partition_point(|other| *other < number), number))
     }
 }
 
 impl Window for Ordered {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        if let Some((place, number)) = self.place(frame, row) {
+        if let Some((place, number)) = self.place(frame.inputs.get(row)?) {
             self.numbers.insert(place, number);
         }
         Ok(())
     }
 
     fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        if let Some((place, _)) = self.place(frame, row) {
+        if let Some((place, _)) = self.place(frame.inputs.get(row)?) {
             self.numbers.remove(place);
         }
         Ok(())
@@ -287,5 +320,9 @@ impl Window for Ordered {
 
     fn value(&mut self, _: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
         Ok(self.percentiles.as_ref().map(|percentiles| percentiles.of_sorted(&self.numbers)).into())
+    }
+
+    fn size(&self) -> usize {
+        self.numbers.capacity() * size_of::<f64>()
     }
 }

@@ -60,7 +60,7 @@ fn rank(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
     let (dense, mut rank) = (name == "$denseRank", 0);
     let input = Input::SortKey(pattern.clone(), site.environment.collation.clone());
     Ok(stepwise(input, Bounds::WHOLE, move |frame, current, _| {
-        if current == 0 || frame.inputs[current] != frame.inputs[current - 1] {
+        if current == 0 || frame.inputs.get(current)? != frame.inputs.get(current - 1)? {
             rank = if dense { rank + 1 } else { current + 1 };
         }
         Ok(Value::count(rank))
@@ -83,12 +83,9 @@ fn shift(name: &'static str, argument: &Value, site: &Site) -> Result<Function> 
     let bounds = site.bounds(name)?;
     ensure!(site.sort_by.is_some(), PARSE, "'$shift' requires a sortBy");
     Ok(stepwise(Input::Expression(site.expression(&output)?), bounds, move |frame, current, _| {
-        Ok(current
-            .checked_add_signed(steps as isize)
-            .and_then(|row| frame.inputs.get(row))
-            .filter(|value| !value.is_missing())
-            .unwrap_or(&default)
-            .clone())
+        let row = current.checked_add_signed(steps as isize).filter(|row| *row < frame.inputs.len());
+        let value = row.map(|row| frame.inputs.get(row)).transpose()?;
+        Ok(value.filter(|value| !value.is_missing()).unwrap_or_else(|| default.clone()))
     }))
 }
 
@@ -102,8 +99,9 @@ fn filled_input(name: &str, argument: &Value, site: &Site) -> Result<Input> {
 fn locf(name: &'static str, argument: &Value, site: &Site) -> Result<Function> {
     let mut last = Value::Null;
     Ok(stepwise(filled_input(name, argument, site)?, Bounds::WHOLE, move |frame, current, _| {
-        if !frame.inputs[current].is_nullish() {
-            last = frame.inputs[current].clone();
+        let input = frame.inputs.get(current)?;
+        if !input.is_nullish() {
+            last = input;
         }
         Ok(last.clone())
     }))
@@ -121,20 +119,22 @@ fn linear_fill(name: &'static str, argument: &Value, site: &Site) -> Result<Func
     let function = stepwise(input, Bounds::WHOLE, move |frame, current, _| {
         let (xs, ys) = (frame.positions, frame.inputs);
         check_fill_row(frame, current)?;
-        if !ys[current].is_nullish() {
+        let y = ys.get(current)?;
+        if !y.is_nullish() {
             before = Some(current);
-            return Ok(ys[current].clone());
+            return Ok(y);
         }
-        after = (after.max(current)..ys.len()).find(|row| !ys[*row].is_nullish()).unwrap_or(ys.len());
+        after = ys.find(after.max(current), |y| !y.is_nullish())?;
         let Some(before) = before.filter(|_| after < ys.len()) else { return Ok(Value::Null) };
-        let slope = divide(&subtract(&ys[after], &ys[before])?, &subtract(&xs[after], &xs[before])?)?;
-        add(&multiply(&slope, &subtract(&xs[current], &xs[before])?)?, &ys[before])
+        let (x0, y0) = (xs.get(before)?, ys.get(before)?);
+        let slope = divide(&subtract(&ys.get(after)?, &y0)?, &subtract(&xs.get(after)?, &x0)?)?;
+        add(&multiply(&slope, &subtract(&xs.get(current)?, &x0)?)?, &y0)
     });
     Ok(function.with_positions())
 }
 
 fn check_fill_row(frame: &Frame, current: usize) -> Result<()> {
-    let (x, y) = (&frame.positions[current], &frame.inputs[current]);
+    let (x, y) = (&frame.positions.get(current)?, &frame.inputs.get(current)?);
     ensure!(
         y.is_nullish() || y.is_number(),
         Code::TypeMismatch,
@@ -147,7 +147,7 @@ fn check_fill_row(frame: &Frame, current: usize) -> Result<()> {
         "Value of the sortBy field must be numeric or a date, but found {}",
         x.kind()
     );
-    if let Some(previous) = current.checked_sub(1).map(|row| &frame.positions[row]) {
+    if let Some(previous) = &current.checked_sub(1).map(|row| frame.positions.get(row)).transpose()? {
         ensure!(
             is_date(x) == is_date(previous),
             Code::TypeMismatch,
@@ -199,8 +199,9 @@ fn exp_moving_avg(_: &'static str, argument: &Value, site: &Site) -> Result<Func
     let (mut average, mut saw_decimal) = (None, false);
     let input = Input::Expression(site.expression(&options.get("input"))?);
     Ok(stepwise(input, Bounds::SO_FAR, move |frame, current, _| {
-        saw_decimal |= matches!(frame.inputs[current], Value::Decimal(_));
-        if let Some(next) = frame.inputs[current].as_decimal() {
+        let input = frame.inputs.get(current)?;
+        saw_decimal |= matches!(input, Value::Decimal(_));
+        if let Some(next) = input.as_decimal() {
             average = Some(average.map_or(next, |average| next * alpha + average * (Decimal::ONE - alpha)));
         }
         Ok(if saw_decimal { average.into() } else { average.map(Decimal::to_f64).into() })
@@ -260,7 +261,7 @@ struct Scaler {
 
 impl Window for Scaler {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        let input = &frame.inputs[row];
+        let input = &frame.inputs.get(row)?;
         ensure!(
             input.is_number(),
             10487001,
@@ -274,6 +275,10 @@ impl Window for Scaler {
         self.extremes.iter_mut().try_for_each(|extreme| extreme.remove(frame, row))
     }
 
+    fn size(&self) -> usize {
+        self.extremes.iter().map(Extreme::size).sum()
+    }
+
     fn value(&mut self, frame: &Frame, current: usize, rows: Range<usize>) -> Result<Value> {
         let [least, greatest] =
             self.extremes.each_mut().map(|extreme| extreme.value(frame, current, rows.clone()));
@@ -281,7 +286,8 @@ impl Window for Scaler {
         if equal(&least, &greatest, None) {
             return Ok(self.min.clone());
         }
-        let fraction = divide(&subtract(&frame.inputs[current], &least)?, &subtract(&greatest, &least)?)?;
+        let fraction =
+            divide(&subtract(&frame.inputs.get(current)?, &least)?, &subtract(&greatest, &least)?)?;
         add(&multiply(&fraction, &subtract(&self.max, &self.min)?)?, &self.min)
     }
 }

@@ -116,11 +116,11 @@ impl RunningDeviation {
 
 impl Window for RunningDeviation {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.change(&frame.inputs[row], 1)
+        self.change(&frame.inputs.get(row)?, 1)
     }
 
     fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.change(&frame.inputs[row], -1)
+        self.change(&frame.inputs.get(row)?, -1)
     }
 
     fn value(&mut self, _: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
@@ -186,11 +186,11 @@ impl Covariance {
 
 impl Window for Covariance {
     fn add(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.change(&frame.inputs[row], 1)
+        self.change(&frame.inputs.get(row)?, 1)
     }
 
     fn remove(&mut self, frame: &Frame, row: usize) -> Result<()> {
-        self.change(&frame.inputs[row], -1)
+        self.change(&frame.inputs.get(row)?, -1)
     }
 
     fn value(&mut self, _: &Frame, _: usize, _: Range<usize>) -> Result<Value> {
