@@ -97,20 +97,42 @@
     get: (list, key) => list[key],
     set: (list, key, value) => Reflect.set(list, key, value),
   };
+  /** @type {(list: any) => boolean} Only an array's `length` is sure to be the same at the next reading. */
+  const mayBeLong = (list) => (Array.isArray(list) ? list.length > LONG : "length" in list);
   /** @type {(list: any) => any} */
-  const watched = (list) => (typeof list === "object" && list?.length > LONG ? new Proxy(list, traps) : list);
+  const watched = (list) => (typeof list === "object" && list && mayBeLong(list) ? new Proxy(list, traps) : list);
 
-  const walks = "concat copyWithin join reverse shift slice splice toLocaleString unshift";
+  const walks = "copyWithin join reverse shift slice splice toLocaleString unshift";
   for (const name of walks.split(" ")) {
     const native = Array.prototype[name];
     define(Array.prototype, {
       [name](...operands) {
         const list = watched(this);
-        const result = apply(native, list, name === "concat" ? operands.map(watched) : operands);
+        const result = apply(native, list, operands);
         return result === list ? this : result;
       },
     });
   }
+
+  const { concat } = Array.prototype;
+  /** @type {(item: any) => any} What is not spread goes into the result as it is. */
+  const spreadable = (item) => ((item?.[Symbol.isConcatSpreadable] ?? Array.isArray(item)) ? watched(item) : item);
+  define(Array.prototype, {
+    concat(...operands) {
+      return apply(concat, spreadable(this), operands.map(spreadable));
+    },
+  });
+
+  const { normalize } = String.prototype;
+  define(String.prototype, {
+    normalize(form = "NFC") {
+      const [text, name] = [String.prototype.slice.call(this), `${form}`];
+      if (text.length * text.length < WORK) return normalize.call(text, name);
+      // Rust takes no lone surrogates, and the last call checks the name.
+      const parts = text.split(/(\p{Cs})/u).map((part, at) => (at % 2 ? part : host.normalize(part, name)));
+      return normalize.call("", name) + parts.join("");
+    },
+  });
 
   /** @type {(item: unknown, count: number) => boolean} Whether it is slow to compare with so many others. */
   const isHeavy = (item, count) => typeof item === "string" && item.length > 256 && item.length * count > WORK;

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use pulkdb_value::{Code, Context, Document, Error, Result, Str, Value, ensure, error};
 use rquickjs::function::{Func, Rest, This};
 use rquickjs::{Coerced, Ctx, Function, Persistent, Runtime, Value as JsValue};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::allocator::Watchful;
 use crate::pace::Pace;
@@ -149,7 +150,10 @@ impl Running {
             emitted: RefCell::default(),
         });
         let [allocating, sleeping, emitting, watching] = [(); 4].map(|()| call.clone());
-        let runtime = Runtime::new_with_alloc(Watchful(move || allocating.check().is_ok()));
+        let runtime = Runtime::new_with_alloc(Watchful::new(move |reserved: Result<()>| {
+            reserved.map_err(|shortage| allocating.interruption.set(Some(shortage))).is_ok()
+                && allocating.check().is_ok()
+        }));
         let watch = |context: &rquickjs::Context| {
             let mut pace = Pace::new(context.as_raw());
             // SAFETY: this is the handler, and it runs only for the engine's one context.
@@ -157,6 +161,7 @@ impl Running {
             context.runtime().set_interrupt_handler(Some(Box::new(must_stop)));
         };
         let engine = Engine::start_in(runtime, watch, Dialect::Server, PRELUDE, |host| {
+            host.set("normalize", Func::from(normalize))?;
             host.set(
                 "sleep",
                 Func::from(move |ctx: Ctx, millis: f64| {
@@ -173,6 +178,16 @@ impl Running {
         })?;
         engine.runtime().set_memory_limit(MEMORY_LIMIT);
         Ok(Self { functions: HashMap::new(), engine, call })
+    }
+}
+
+/// QuickJS's own takes time in the square of a run of combining marks.
+fn normalize(text: String, form: String) -> String {
+    match &*form {
+        "NFD" => text.nfd().collect(),
+        "NFKC" => text.nfkc().collect(),
+        "NFKD" => text.nfkd().collect(),
+        _ => text.nfc().collect(),
     }
 }
 
@@ -193,9 +208,11 @@ impl Call {
     }
 
     fn check(&self) -> Result<()> {
+        let earlier = self.interruption.take().map_or(Ok(()), Err);
         // SAFETY: the pointer is set only while a `Lent` borrows the context. QuickJS takes only `'static`
         // callbacks, so they cannot hold the borrow themselves.
-        let outcome = unsafe { self.cx.get().as_ref() }.map_or(Ok(()), Context::check_now).and_then(|()| {
+        let cx = unsafe { self.cx.get().as_ref() };
+        let outcome = earlier.and_then(|()| cx.map_or(Ok(()), Context::check_now)).and_then(|()| {
             ensure!(
                 self.started.get().elapsed() < TIME_LIMIT,
                 Code::Interrupted,
@@ -290,6 +307,7 @@ mod tests {
             (HUGE, "var a = []; for (var i = 0; i < 60; i++) a = [a, a]; a.flat(Infinity)"),
             (HUGE, "String.raw({ raw: { length: 2 ** 53 - 1 } })"),
             (HUGE, "JSON.stringify({}, new Array(2 ** 32 - 1))"),
+            (HUGE, "JSON.stringify(Array(1e6).fill({ ...Array(3000).fill() }))"),
             (TWINS, "many.includes(b)"),
             (TWINS, "many.lastIndexOf(b)"),
             (TWINS, "many.fill(b, 5e4).sort()"),
@@ -333,6 +351,10 @@ mod tests {
             "[[1, 2, 1].lastIndexOf(1), [1, 2, 1].lastIndexOf(1, undefined), [NaN].includes(NaN), [1].indexOf(1, 1)]",
             "(long => [long, 'b', long].map((_, at, all) => all.indexOf(long, at)))('a'.repeat(2e6))",
             "[10, undefined, 'a'.repeat(2e6), , 9, 'B', null].sort().map(item => `${item}`.slice(0, 4))",
+            r"['NFC', 'NFD', 'NFKC', 'NFKD', undefined].map(form => 'ﬁé\ud800a\u0301\u0323'.repeat(999).normalize(form))",
+            "[[].join.call(new Uint8Array(2)), [].reverse.call({ length: 2, 0: 1 }), [].concat.call({ a: 1 }, { length: 2 }),
+                (like => [].concat(like)[0] === like)({ length: 2 ** 30 })]",
+            "(reads => [[].join.call({ get length() { return ++reads } }), reads])(0)",
             "[[3, 20, 1].toSorted(), [3, 20, 1].sort((a, b) => a - b)]",
             "[String.raw`a\\n${1}b`, JSON.stringify({ a: 1, b: 2 }, ['b'], 1)]",
         ] {
