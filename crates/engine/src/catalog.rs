@@ -147,7 +147,7 @@ impl Txn {
     }
 
     /// Saves and announces a collection that is new.
-    pub(crate) fn add(&mut self, collection: Collection) -> Arc<Collection> {
+    pub fn add(&mut self, collection: Collection) -> Arc<Collection> {
         let id_index = collection.id_index().filter(|index| !index.is_clustered()).map(|index| &index.spec);
         let description = collection.options.with("idIndex", id_index);
         let details = doc! { "operationDescription": description, "nsType": collection.type_name() };

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run};
 use pulkdb_storage::Snapshot;
 use pulkdb_value::{
-    ArrayBuilder, Code, Document, DocumentBuilder, MAX_COMMAND_SIZE, MAX_DOCUMENT_SIZE, Namespace, Result,
-    Value, bail, ensure,
+    ArrayBuilder, Code, Document, DocumentBuilder, MAX_COMMAND_SIZE, MAX_DOCUMENT_SIZE, Namespace,
+    Reservation, Result, Value, bail, ensure,
 };
 
 use crate::{Bookmark, Token};
@@ -66,8 +66,9 @@ impl ClientCursor {
         self.info.time_left = self.info.time_left.map(|left| left.saturating_sub(time));
     }
 
-    /// Appends up to `limit` results, and no more than fit in a reply.
-    pub fn fill(&mut self, run: Run, limit: u64, batch: &mut ArrayBuilder) -> Result<()> {
+    /// Appends up to `limit` results, and no more than fit in a reply. While the server is short of memory it
+    /// appends fewer, unless the client will ask for no more.
+    pub fn fill(&mut self, run: Run, limit: u64, is_last: bool, batch: &mut ArrayBuilder) -> Result<()> {
         if limit == 0 {
             return Ok(());
         }
@@ -81,6 +82,7 @@ impl ClientCursor {
         if self.exhausted || batch.len() as u64 == limit {
             return Ok(());
         }
+        let mut reservation = Reservation::default();
         let progress = self.rows.pull(run, &mut |row| {
             let size = row.document.size();
             ensure!(
@@ -93,7 +95,8 @@ impl ClientCursor {
                 return Ok(Flow::Stop);
             }
             add(batch, &row.document);
-            Ok(if batch.len() as u64 == limit { Flow::Stop } else { Flow::Continue })
+            let is_short = reservation.outgrows_share(batch.size()) && !is_last;
+            Ok(if batch.len() as u64 == limit || is_short { Flow::Stop } else { Flow::Continue })
         })?;
         self.exhausted = progress == Progress::Exhausted;
         Ok(())
@@ -118,7 +121,7 @@ impl ClientCursor {
     pub fn look_ahead(&mut self, run: Run) -> Result<()> {
         if !self.exhausted && self.held.is_none() {
             let progress = self.rows.pull(run, &mut |row| {
-                self.held = Some(row.document);
+                self.held = Some(row.kept().document);
                 Ok(Flow::Stop)
             })?;
             self.exhausted = progress == Progress::Exhausted;

@@ -1,12 +1,11 @@
-//! Named snapshots and forks of a database. Each is one commit that copies spaces, which a store in
-//! memory does by sharing them.
+//! Named snapshots and forks of a database.
 
 use std::sync::Arc;
 
 use pulkdb_storage::Space;
-use pulkdb_value::{Array, Binary, Code, Document, Namespace, Result, Value, bail, doc, ensure};
+use pulkdb_value::{Array, Code, Context, Document, Namespace, Result, Value, bail, doc, ensure};
 
-use crate::{Collection, Txn};
+use crate::{Access, Collection, Txn};
 
 /// Keyed by `database.name`. Each holds the catalog entries of its copies.
 const SNAPSHOTS: Space = 3;
@@ -39,20 +38,6 @@ impl SavedSnapshot {
 }
 
 impl Txn {
-    /// The same documents, finished indexes and options in spaces of their own.
-    pub(crate) fn copy(&mut self, original: &Collection, database: &str) -> Result<Collection> {
-        let mut copy = original.clone();
-        copy.namespace = Namespace::new(database, original.namespace.collection());
-        copy.uuid = Binary::random_uuid();
-        copy.indexes.retain(|index| index.ready);
-        let first = self.allocate(1 + copy.indexes.len() as u64)?;
-        let spaces = copy.indexes.iter_mut().map(|index| &mut Arc::make_mut(index).space);
-        for (space, fresh) in std::iter::once(&mut copy.records).chain(spaces).zip(first..) {
-            self.store.copy_space(std::mem::replace(space, fresh), fresh);
-        }
-        Ok(copy)
-    }
-
     fn snapshot(&self, database: &str, name: &str) -> Result<SavedSnapshot> {
         let Some(stored) = self.get(SNAPSHOTS, &key(database, name))? else {
             bail!(Code::NamespaceNotFound, "database {database} has no snapshot named '{name}'")
@@ -70,73 +55,78 @@ impl Txn {
         Ok(found)
     }
 
-    pub fn create_snapshot(&mut self, database: &str, name: &str) -> Result<()> {
+    fn install_copies(&mut self, copies: Vec<Collection>, database: &str) -> Result<()> {
+        self.check_database_case(database)?;
+        for mut copy in copies {
+            copy.namespace = Namespace::new(database, copy.namespace.collection());
+            copy.namespace.check_creatable()?;
+            self.save(copy);
+        }
+        Ok(())
+    }
+}
+
+impl Access {
+    pub fn create_snapshot(&mut self, cx: &Context, database: &str, name: &str) -> Result<()> {
         ensure!(
             (1..=MAX_NAME).contains(&name.len()),
             Code::BadValue,
             "a snapshot's name must have 1 to {MAX_NAME} bytes"
         );
-        ensure!(
-            self.get(SNAPSHOTS, &key(database, name))?.is_none(),
-            Code::NamespaceExists,
-            "database {database} already has a snapshot named '{name}'; dropSnapshot removes it"
-        );
-        let originals = self.collections(database)?;
-        let entry = |original: &Arc<Collection>| {
-            Ok(self.copy(original, database)?.encode().with("name", original.namespace.collection()))
+        let find = |txn: &mut Txn| {
+            ensure!(
+                txn.get(SNAPSHOTS, &key(database, name))?.is_none(),
+                Code::NamespaceExists,
+                "database {database} already has a snapshot named '{name}'; dropSnapshot removes it"
+            );
+            Ok(txn.collections(database)?.into_iter().map(Arc::unwrap_or_clone).collect())
         };
-        let entries: Result<Array> = originals.iter().map(entry).collect();
-        let stored = doc! { "created": Value::Date(pulkdb_value::time::now()), "collections": entries? };
-        self.store.put(SNAPSHOTS, &key(database, name), stored.as_bytes());
-        Ok(())
+        self.write_copies(cx, find, |txn, copies| {
+            let entries: Array =
+                copies.iter().map(|copy| copy.encode().with("name", copy.namespace.collection())).collect();
+            let stored = doc! { "created": Value::Date(pulkdb_value::time::now()), "collections": entries };
+            txn.store.put(SNAPSHOTS, &key(database, name), stored.as_bytes());
+            Ok(())
+        })
     }
 
     /// Drops the database and fills it from the snapshot, which stays.
-    pub fn restore_snapshot(&mut self, database: &str, name: &str) -> Result<()> {
-        self.store.guard(SNAPSHOTS, &key(database, name));
-        let snapshot = self.snapshot(database, name)?;
-        self.drop_database(database)?;
-        self.install_copies(snapshot.collections.iter(), database)
+    pub fn restore_snapshot(&mut self, cx: &Context, database: &str, name: &str) -> Result<()> {
+        let find = |txn: &mut Txn| {
+            txn.store.guard(SNAPSHOTS, &key(database, name));
+            Ok(txn.snapshot(database, name)?.collections)
+        };
+        self.write_copies(cx, find, |txn, copies| {
+            txn.drop_database(database)?;
+            txn.install_copies(copies, database)
+        })
     }
 
-    pub fn drop_snapshot(&mut self, database: &str, name: &str) -> Result<()> {
-        let snapshot = self.snapshot(database, name)?;
-        snapshot
-            .collections
-            .iter()
-            .flat_map(Collection::spaces)
-            .for_each(|space| self.store.drop_space(space));
-        self.store.delete(SNAPSHOTS, &key(database, name));
-        Ok(())
+    pub fn drop_snapshot(&mut self, cx: &Context, database: &str, name: &str) -> Result<()> {
+        self.write(cx, |txn| {
+            let collections = txn.snapshot(database, name)?.collections;
+            collections.iter().flat_map(Collection::spaces).for_each(|space| txn.store.drop_space(space));
+            txn.store.delete(SNAPSHOTS, &key(database, name));
+            Ok(())
+        })
     }
 
-    pub fn fork_database(&mut self, database: &str, fork: &str) -> Result<()> {
-        ensure!(
-            self.collections(fork)?.is_empty(),
-            Code::NamespaceExists,
-            "database {fork} already exists; drop it or pick another name"
-        );
-        let originals = self.collections(database)?;
-        // `system.views` names its database in every entry, so the fork writes its own. Reading
-        // `system.profile` takes a privilege that forking does not.
-        let copied = originals
-            .iter()
-            .filter(|original| !matches!(original.namespace.collection(), "system.views" | "system.profile"));
-        self.install_copies(copied.map(|original| &**original), fork)?;
-        self.collections(fork)?.iter().try_for_each(|copy| self.mirror_view(copy, true))
-    }
-
-    fn install_copies<'a>(
-        &mut self,
-        originals: impl Iterator<Item = &'a Collection>,
-        database: &str,
-    ) -> Result<()> {
-        self.check_database_case(database)?;
-        for original in originals {
-            let copy = self.copy(original, database)?;
-            copy.namespace.check_creatable()?;
-            self.save(copy);
-        }
-        Ok(())
+    pub fn fork_database(&mut self, cx: &Context, database: &str, fork: &str) -> Result<()> {
+        let find = |txn: &mut Txn| {
+            ensure!(
+                txn.collections(fork)?.is_empty(),
+                Code::NamespaceExists,
+                "database {fork} already exists; drop it or pick another name"
+            );
+            let mut originals = txn.collections(database)?;
+            // `system.views` names its database in every entry, so the fork writes its own. Reading
+            // `system.profile` takes a privilege that forking does not.
+            originals.retain(|it| !matches!(it.namespace.collection(), "system.views" | "system.profile"));
+            Ok(originals.into_iter().map(Arc::unwrap_or_clone).collect())
+        };
+        self.write_copies(cx, find, |txn, copies| {
+            txn.install_copies(copies, fork)?;
+            txn.collections(fork)?.iter().try_for_each(|copy| txn.mirror_view(copy, true))
+        })
     }
 }

@@ -11,13 +11,15 @@ use std::time::Duration;
 use foldhash::{HashSet, quality::RandomState};
 use parking_lot::{Condvar, Mutex};
 use pulkdb_storage::{Error::Conflict, Space};
-use pulkdb_value::{Code, Context, Document, Result, ensure};
+use pulkdb_value::{Code, Context, Document, Reservation, Result, ensure, error};
 
 use crate::txn::storage_error;
 use crate::{Engine, Txn};
 
 /// The most that one client transaction may write.
 const MAX_TRANSACTION_BYTES: usize = 512 << 20;
+/// A commit copies its writes to the journal and to the store.
+const COPIES: usize = 3;
 /// How often a waiting writer looks at its deadline and its kill switch.
 const PATIENCE: Duration = Duration::from_millis(10);
 
@@ -50,11 +52,24 @@ pub(crate) struct Owner {
     /// `txnNumber` and `lsid`, as change events show them.
     pub identity: Document,
     locks: Mutex<HashSet<u64>>,
+    reservation: Mutex<Reservation>,
 }
 
 impl Owner {
     pub fn new(engine: Arc<Engine>, identity: Document) -> Self {
-        Self { engine, identity, locks: Mutex::default() }
+        Self { engine, identity, locks: Mutex::default(), reservation: Mutex::default() }
+    }
+
+    fn make_room(&self, written: usize) -> Result<()> {
+        const TOO_LARGE: Code = Code::TransactionTooLargeForCache;
+        ensure!(
+            written <= MAX_TRANSACTION_BYTES,
+            TOO_LARGE,
+            "transaction is too large: it may write {} MB",
+            MAX_TRANSACTION_BYTES >> 20
+        );
+        let reserved = self.reservation.lock().set(COPIES * written);
+        reserved.map_err(|fault| error!(TOO_LARGE, "transaction is too large: {}", fault.message()))
     }
 }
 
@@ -82,12 +97,7 @@ impl Txn {
             }
             return Ok(());
         };
-        ensure!(
-            self.store.size() <= MAX_TRANSACTION_BYTES,
-            Code::TransactionTooLargeForCache,
-            "transaction is too large: it may write {} MB",
-            MAX_TRANSACTION_BYTES >> 20
-        );
+        owner.make_room(self.store.size())?;
         let mut own = owner.locks.lock();
         if own.contains(&lock()) {
             return Ok(());

@@ -11,6 +11,7 @@ use pulkdb_query::{
 use pulkdb_value::{Code, Context, Document, Meta, Namespace, Result, Row, Value, array, bail, doc, ensure};
 
 use crate::find::order;
+use crate::matches::{Match, Matches};
 use crate::plan::natural;
 use crate::txn::ends_attempt;
 use crate::{Access, Collection, Plan, PlanStage, Query, Receipt, Settings, Txn, Verbosity, Writer};
@@ -226,25 +227,23 @@ impl Statement<'_> {
     /// time. As in mongod, each document changes atomically, and those before an error stay changed.
     fn change_many(&self, access: &mut Access, cx: &Context) -> Result<Outcome> {
         let hasher = foldhash::quality::RandomState::default();
-        let (compiled, matches, mut outcome) = access.write(cx, |txn| {
+        let (compiled, mut matches, mut outcome) = access.write(cx, |txn| {
             let collection = txn.writable(self.namespace)?;
             let compiled = self.compile(collection.as_deref(), cx)?;
-            let mut cursor = self.plan(txn, collection, &compiled)?.open(txn);
-            let mut matches = Vec::new();
-            let mut note = |row: Row| {
-                matches.push((row.record, hasher.hash_one(&row.document)));
-                Ok(Flow::Continue)
-            };
+            let (mut cursor, run) =
+                (self.plan(txn, collection, &compiled)?.open(txn), Run { cx, source: txn });
+            let mut matches = Matches::new(run);
+            let note = |row: Row| matches.push([row.record, hasher.hash_one(&row.document)], run);
             let outcome =
-                cursor.pull(Run { cx, source: txn }, &mut note).and_then(|_| match matches.is_empty() {
-                    true => self.upsert(txn, &compiled, cx),
-                    false => Ok(Outcome::default()),
+                cursors::for_each(&mut *cursor, run, note).and_then(|()| match matches.front()? {
+                    [] => self.upsert(txn, &compiled, cx),
+                    _ => Ok(Outcome::default()),
                 });
             Ok((compiled, matches, outcome.map_err(|fault| self.in_executor(fault))?))
         })?;
 
-        let (mut remaining, mut size) = (&matches[..], COMMIT_DOCUMENTS);
-        while !remaining.is_empty() {
+        let mut size = COMMIT_DOCUMENTS;
+        while let remaining @ [_, ..] = matches.front()? {
             let mut attempts = 0;
             let (chunk, stop) = access.write(cx, |txn| {
                 // A commit that keeps meeting other writers shrinks until it slips between them.
@@ -267,7 +266,8 @@ impl Statement<'_> {
             stop.map_err(|fault| self.in_executor(fault))?;
             outcome.matched += chunk.matched;
             outcome.modified += chunk.modified;
-            remaining = &remaining[chunk.visited..];
+            size = size.min(chunk.visited);
+            matches.advance(chunk.visited);
         }
         Ok(outcome)
     }
@@ -368,7 +368,7 @@ impl Compiled {
         &self,
         txn: &mut Txn,
         namespace: &Namespace,
-        matches: &[(u64, u64)],
+        matches: &[Match],
         unchanged: &dyn Fn(&Document, u64) -> bool,
         chunk: &mut Chunk,
         cx: &Context,
@@ -376,10 +376,11 @@ impl Compiled {
         let Some(collection) = txn.writable(namespace)? else {
             bail!(Code::QueryPlanKilled, "collection dropped")
         };
-        let documents = txn.records(&collection, matches.iter().map(|(record, _)| *record))?;
+        let documents =
+            txn.records(&collection, &Vec::from_iter(matches.iter().map(|[record, _]| *record)))?;
         let mut writer = Writer::new(txn, collection).under(cx);
         let mut bytes = 0;
-        for (&(record, hash), document) in matches.iter().zip(documents) {
+        for (&[record, hash], document) in matches.iter().zip(documents) {
             cx.check()?;
             chunk.visited += 1;
             let Some(document) = document else { continue };

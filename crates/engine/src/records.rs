@@ -41,19 +41,21 @@ impl Txn {
         Ok(self.record(collection, record)?.map(|document| Row { document, record, meta: None }))
     }
 
-    /// Several records, read together.
-    pub(crate) fn records(
-        &self,
-        collection: &Collection,
-        ids: impl Iterator<Item = u64>,
-    ) -> Result<Vec<Option<Document>>> {
-        let keys: SmallVec<[u8; 8], 32> = ids.map(record_key).collect();
+    /// The first of these records, read together: at least one, and fewer than all if they are large.
+    pub(crate) fn records(&self, collection: &Collection, ids: &[u64]) -> Result<Vec<Option<Document>>> {
+        let keys: SmallVec<[u8; 8], 32> = ids.iter().copied().map(record_key).collect();
         let keys: SmallVec<&[u8], 32> = keys.iter().map(|key| &key[..]).collect();
-        Ok(self
-            .get_many(collection.records, &keys)?
-            .into_iter()
-            .map(|value| value.map(Document::from_stored))
-            .collect())
+        let values = self.get_many(collection.records, &keys)?;
+        Ok(values.into_iter().map(|value| value.map(Document::from_stored)).collect())
+    }
+
+    /// All these records, read together as far as their size allows.
+    pub(crate) fn each_record<'a>(
+        &'a self,
+        collection: &'a Collection,
+        ids: impl Iterator<Item = u64>,
+    ) -> Records<'a> {
+        Records { txn: self, collection, ids: ids.collect(), read: 0, documents: Default::default() }
     }
 
     /// The first record id that a scan in this direction meets, or zero.
@@ -69,6 +71,26 @@ impl Txn {
     /// The number of documents and the sum of their sizes.
     pub fn collection_totals(&self, collection: &Collection) -> Result<Totals> {
         self.totals(collection.records)
+    }
+}
+
+pub(crate) struct Records<'a> {
+    txn: &'a Txn,
+    collection: &'a Collection,
+    ids: SmallVec<u64, 32>,
+    read: usize,
+    documents: std::vec::IntoIter<Option<Document>>,
+}
+
+impl Records<'_> {
+    /// The document of the next id, if it has one.
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<Document>> {
+        if self.documents.len() == 0 {
+            self.documents = self.txn.records(self.collection, &self.ids[self.read..])?.into_iter();
+            self.read += self.documents.len();
+        }
+        Ok(self.documents.next().flatten())
     }
 }
 

@@ -15,6 +15,7 @@ const MAX_VIEW_DEPTH: usize = 20;
 const DOCUMENTS_PER_GUESS: u64 = 20;
 /// Larger samples are drawn by a sort, which can spill.
 const MAX_DRAWN: u64 = 10_000;
+const MAX_DRAWN_BYTES: u64 = 16 << 20;
 
 impl Txn {
     /// Plans the scan at the start of a pipeline.
@@ -60,12 +61,13 @@ impl Source for Txn {
 
     fn sample(&self, namespace: &Namespace, size: u64, cx: &Context) -> Result<Option<Vec<Row>>> {
         let Some(collection) = self.collection(namespace)? else { return Ok(None) };
-        let documents = self.collection_totals(&collection)?.entries as u64;
+        let totals = self.collection_totals(&collection)?;
+        let (documents, average) = (totals.entries as u64, (totals.bytes / totals.entries.max(1)) as u64);
         let first = self.end_record(&collection, Direction::Forward)?;
         let ids = first..=self.end_record(&collection, Direction::Backward)?;
         // Ids have gaps, so it takes this many guesses on average.
         let guesses = size.saturating_mul((ids.end() - first) / documents.max(1) + 1);
-        if guesses > documents / DOCUMENTS_PER_GUESS || size > MAX_DRAWN {
+        if guesses > documents / DOCUMENTS_PER_GUESS || size > MAX_DRAWN || size * average > MAX_DRAWN_BYTES {
             return Ok(None);
         }
         let (mut rows, mut tried) = (Vec::new(), HashSet::default());
@@ -73,11 +75,10 @@ impl Source for Txn {
             cx.check()?;
             let record = fastrand::u64(ids.clone());
             if tried.insert(record) {
-                rows.extend(self.record(&collection, record)?.map(|document| Row {
-                    document,
-                    record,
-                    meta: None,
-                }));
+                rows.extend(
+                    self.record(&collection, record)?
+                        .map(|document| Row { document, record, meta: None }.kept()),
+                );
             }
         }
         self.examined.add(0, size);

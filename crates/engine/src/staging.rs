@@ -15,8 +15,8 @@ const HOUR: i64 = 60 * 60 * 1000;
 /// `$out` is only slow, that fails, and its target stays as it was.
 const LEASE: i64 = 24 * HOUR;
 
-/// The collections that this server is filling.
-pub(crate) type Staged = Mutex<HashSet<Namespace>>;
+/// The names of the collections that this server is filling.
+pub(crate) type Staged = Mutex<HashSet<String>>;
 
 /// A name for a new collection, which the sweep spares until this is dropped.
 pub(crate) struct Staging {
@@ -28,7 +28,7 @@ impl Staging {
     pub fn beside(target: &Namespace, engine: &Arc<Engine>) -> Self {
         let unique = display::uuid(&Binary::random_uuid().as_uuid().unwrap_or_default());
         let namespace = target.sibling(&format!("tmp.agg_out.{unique}"));
-        engine.staged.lock().insert(namespace.clone());
+        engine.staged.lock().insert(namespace.to_string());
         Self { namespace, engine: engine.clone() }
     }
 
@@ -37,7 +37,7 @@ impl Staging {
         let Some(collection) = txn.writable(&self.namespace)? else {
             bail!(Code::NamespaceNotFound, "{} was dropped while $out was filling it", self.namespace)
         };
-        Ok(match is_older(&collection, HOUR) {
+        Ok(match collection.staged_at.is_some_and(|at| time::now() - at > HOUR) {
             true => txn.save(Collection { staged_at: Some(time::now()), ..Collection::clone(&collection) }),
             false => collection,
         })
@@ -46,27 +46,26 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        self.engine.staged.lock().remove(&self.namespace);
+        self.engine.staged.lock().remove(self.namespace.as_str());
     }
-}
-
-fn is_older(collection: &Collection, age: i64) -> bool {
-    collection.staged_at.is_some_and(|at| time::now() - at > age)
 }
 
 pub(crate) fn drop_if_abandoned(engine: &Arc<Engine>, cx: &Context, namespace: &Namespace) -> Result<()> {
     engine.access().write(cx, |txn| match txn.collection(namespace)? {
-        Some(collection) if is_abandoned(&collection, engine, engine.store().is_remote()) => {
+        Some(collection) if is_left(&collection, engine, engine.store().is_remote()) => {
             txn.drop_collection(&collection)
         }
         _ => Ok(()),
     })
 }
 
-fn is_abandoned(collection: &Collection, engine: &Engine, shared: bool) -> bool {
-    collection.staged_at.is_some()
-        && !engine.staged.lock().contains(&collection.namespace)
-        && (!shared || is_older(collection, LEASE))
+fn is_left(collection: &Collection, engine: &Engine, shared: bool) -> bool {
+    collection.staged_at.is_some_and(|at| is_abandoned(collection.namespace.as_str(), at, engine, shared))
+}
+
+/// Whether no one is filling what was staged under this name, at this time.
+pub(crate) fn is_abandoned(name: &str, at: i64, engine: &Engine, shared: bool) -> bool {
+    !engine.staged.lock().contains(name) && (!shared || time::now() - at > LEASE)
 }
 
 #[cfg(test)]
@@ -84,10 +83,10 @@ mod tests {
         let created = txn.create(&staging.namespace, doc! {}).unwrap();
         let stale =
             txn.save(Collection { staged_at: Some(time::now() - LEASE - 1), ..Collection::clone(&created) });
-        assert!(is_abandoned(&stale, &other, true) && !is_abandoned(&stale, &filling, true));
+        assert!(is_left(&stale, &other, true) && !is_left(&stale, &filling, true));
 
         staging.collection(&mut txn).unwrap();
         let renewed = txn.collection(&staging.namespace).unwrap().unwrap();
-        assert!(!is_abandoned(&renewed, &other, true) && is_abandoned(&renewed, &other, false));
+        assert!(!is_left(&renewed, &other, true) && is_left(&renewed, &other, false));
     }
 }

@@ -138,9 +138,19 @@ impl Config {
         self.memory_budget.unwrap_or_else(crate::host::default_memory_budget)
     }
 
-    /// The store's share of the memory budget. The rest is for the program, queries and messages.
+    /// The store's share of the memory budget. The rest is for the program and the allocator.
     pub(crate) fn store_memory(&self) -> u64 {
-        (self.memory() / 8 * 5).min(self.cache_size.unwrap_or(u64::MAX))
+        self.store_memory_beside(0)
+    }
+
+    /// What is left of that share while operations hold this much.
+    pub(crate) fn store_memory_beside(&self, held: u64) -> u64 {
+        (self.memory() / 8 * 5).saturating_sub(held).min(self.cache_size.unwrap_or(u64::MAX))
+    }
+
+    /// What all operations together may hold. Less than the least could not handle documents of every size.
+    pub(crate) fn pool_memory(&self) -> usize {
+        usize::try_from(self.memory() / 2).unwrap_or(usize::MAX).max(128 << 20)
     }
 
     /// What one sort, group or index build may hold.

@@ -7,13 +7,14 @@ use std::time::Instant;
 
 use pulkdb_engine::{Engine, storage_error};
 use pulkdb_storage::{Snapshot, Space, Store, Transaction};
-use pulkdb_value::{Context, Document, Result};
+use pulkdb_value::{Context, Document, Pool, Result};
 
 use crate::client::Clients;
 use crate::config::{Config, Storage};
 use crate::fail_points::FailPoints;
 use crate::monitoring::counters::Counters;
 use crate::monitoring::profiler::Profiler;
+use crate::net::Intake;
 use crate::parameters::{Parameter, Parameters};
 use crate::server::Stopper;
 use crate::sessions::Sessions;
@@ -27,6 +28,9 @@ pub struct State {
     pub parameters: Parameters,
     pub store: Arc<dyn Store>,
     pub engine: Arc<Engine>,
+    /// The memory of the operations under way, their messages and their cursors.
+    pub pool: Arc<Pool>,
+    pub intake: Intake,
     pub clients: Clients,
     /// The id of the client that sent the latest request.
     pub last_client: AtomicU64,
@@ -56,7 +60,10 @@ impl State {
         if let Storage::Directory(directory) = &config.storage {
             engine.spill_directory.get_or_init(|| directory.clone());
         }
+        let pool = Pool::new(config.pool_memory());
         let state = Self {
+            intake: Intake::new(&pool, config.pool_memory() / 2),
+            pool,
             topology: Topology::new(config.replica_set.clone()),
             clients: Clients::default(),
             last_client: AtomicU64::new(0),

@@ -127,7 +127,8 @@ pub trait Snapshot: Any + Send + Sync {
 
     fn get(&self, space: Space, key: &[u8]) -> Result<Option<Bytes>>;
 
-    /// The values of `keys`, in their order. A remote store reads them in one round trip.
+    /// The values of the first `keys`, in their order: at least one, and fewer than all if they would take much
+    /// memory. A remote store reads them in one round trip.
     fn get_many(&self, space: Space, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>> {
         keys.iter().map(|key| self.get(space, key)).collect()
     }

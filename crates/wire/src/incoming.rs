@@ -86,6 +86,13 @@ impl Packet {
         Ok(packet)
     }
 
+    /// About what a frame says that it takes once it is opened.
+    pub fn size_of(frame: &[u8]) -> usize {
+        let int = |at: usize| Reader(frame.get(at..)?).int().ok();
+        let original = int(HEADER_SIZE + 4).filter(|_| int(HEADER_SIZE - 4) == Some(OP_COMPRESSED));
+        original.and_then(|size| size.try_into().ok()).unwrap_or(frame.len())
+    }
+
     /// Rebuilds the original message, header and all, since its checksum covers that.
     fn decompress(&mut self, limit: usize) -> Result<()> {
         let mut reader = Reader(&self.payload[HEADER_SIZE..]);

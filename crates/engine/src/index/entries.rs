@@ -1,6 +1,6 @@
 //! Index entries gathered in one buffer, for a write or for a whole index build.
 
-use pulkdb_value::{Code, Context, Document, Result, ensure, key, sort};
+use pulkdb_value::{Code, Context, Document, Reservation, Result, ensure, key, sort};
 use smallvec::SmallVec;
 
 use super::{ArrayDepths, Index, Kind, geo};
@@ -8,6 +8,8 @@ use crate::records::record_key;
 
 /// For one document in one index. Each element of an array repeats the other fields, so it can far exceed the document.
 const MAX_BYTES: usize = 256 << 20;
+/// Keys go on to the transaction, the journal and the store.
+const COPIES: usize = 4;
 /// Under a collation, a longer key is slow to make.
 const LONG_KEY: usize = 16 << 10;
 
@@ -84,6 +86,7 @@ impl Entries {
         }
         let (first, start) = (self.spans.len(), self.bytes.len());
         let mut arrays = smallvec::from_elem(ArrayDepths::default(), index.fields.len());
+        let mut reservation = Reservation::default();
         index.visit_keys(document, &mut arrays, &mut |values, point| {
             let before = self.bytes.len();
             let fields = |out: &mut Vec<u8>| index.encode_fields(values, out);
@@ -102,6 +105,7 @@ impl Entries {
                 index.name,
                 MAX_BYTES >> 20
             );
+            reservation.set(COPIES * (self.bytes.len() - start))?;
             if self.bytes.len() - before > LONG_KEY { cx.check_now() } else { cx.check() }
         })?;
         if self.spans.len() > first + 1 {

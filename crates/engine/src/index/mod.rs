@@ -173,7 +173,7 @@ impl Index {
     }
 
     /// The values in `document` that gave the entry with these key fields, named as in the pattern.
-    fn find_key(&self, document: &Document, fields: &[u8]) -> Result<Document> {
+    pub(crate) fn find_key(&self, document: &Document, fields: &[u8]) -> Result<Document> {
         let mut found = Document::new();
         let outcome = self.visit_keys(
             document,
@@ -192,12 +192,6 @@ impl Index {
             Err(fault) if fault.is_interruption() => Err(fault),
             _ => Ok(found),
         }
-    }
-
-    /// [`Index::find_key`], which nothing stops.
-    pub(crate) fn key_document(&self, document: &Document, fields: &[u8]) -> Document {
-        let _unlimited = Context::default().enter();
-        self.find_key(document, fields).unwrap_or_default()
     }
 
     /// Calls `emit` for each entry of the document, and notes in `arrays` where each field met arrays.

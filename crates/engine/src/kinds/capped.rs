@@ -90,8 +90,8 @@ impl Txn {
         Ok(())
     }
 
-    /// [`Txn::convert_to_capped`] on a copy.
-    pub fn clone_as_capped(&mut self, source: &Collection, target: &Namespace, size: i64) -> Result<()> {
+    /// What to copy for [`Txn::convert_to_capped`] under another name.
+    pub fn as_capped(&self, source: &Collection, target: &Namespace, size: i64) -> Result<Collection> {
         let existing = self.collection(target)?;
         existing.as_deref().map(Collection::refuse_view).transpose()?;
         ensure!(
@@ -106,9 +106,7 @@ impl Txn {
             Code::IllegalOperation,
             "Cannot convert a timeseries collection to a capped collection"
         );
-        let capped = self.copy(&self.capped_version(source, target, size)?, target.database())?;
-        self.add(capped);
-        Ok(())
+        self.capped_version(source, target, size)
     }
 
     fn capped_version(&self, source: &Collection, namespace: &Namespace, size: i64) -> Result<Collection> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use pulkdb_value::{Code, Context, Document, Namespace, Result, Value, array, doc, ensure};
 use tracing::warn;
 
+use crate::copying::drop_abandoned_copies;
 use crate::index::drop_orphans;
 use crate::staging::drop_if_abandoned;
 use crate::{Collection, Engine, Index, Settings, Statement};
@@ -32,13 +33,14 @@ pub fn check_expiry(seconds: i64, now: i64) -> Result<()> {
 }
 
 /// One pass over every collection, which counts the documents that expired. It also drops what a crash left
-/// of index builds and of `$out`.
+/// of index builds, of copies and of `$out`.
 pub fn sweep(engine: &Arc<Engine>, cx: &Context) -> Result<usize> {
     let (txn, mut collections) = (engine.access().read()?, Vec::new());
     for database in txn.databases()? {
         collections.extend(txn.collections(&database)?);
     }
     drop(txn);
+    drop_abandoned_copies(engine, cx)?;
     let mut expired = 0;
     for collection in collections {
         if collection.staged_at.is_some() {

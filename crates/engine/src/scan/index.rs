@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_query::{Branch, Filter};
 use pulkdb_search::geo::GeoQuery;
@@ -12,6 +11,7 @@ use pulkdb_storage::{Direction, Space};
 use pulkdb_value::{Document, Meta, Path, Result, Row, key};
 use smallvec::SmallVec;
 
+use super::seen::Seen;
 use super::{Target, covered};
 use crate::index::decode_point;
 use crate::plan::{IndexPlan, Intervals, KeySpan, Query};
@@ -37,7 +37,7 @@ pub(super) struct IndexScan {
     /// The fields to rebuild from an entry, for the filter or in place of the document.
     rebuilt: Option<Vec<bool>>,
     /// The records met so far, when one can have several entries.
-    seen: Option<HashSet<u64>>,
+    seen: Option<Seen>,
     skips_repeats: bool,
     with_keys: bool,
     batch: usize,
@@ -118,7 +118,7 @@ impl IndexScan {
             filters_entries,
             fetches,
             rebuilt,
-            seen: plan.index.is_multikey().then(HashSet::default),
+            seen: plan.index.is_multikey().then(Seen::default),
             skips_repeats,
             with_keys: query.with_keys,
             batch: query.limit.unwrap_or(FIRST_BATCH).clamp(1, MAX_BATCH as u64) as usize,
@@ -206,23 +206,23 @@ impl IndexScan {
         hits: &mut Vec<Hit>,
         sink: Sink,
     ) -> Result<(&'k [u8], Flow)> {
-        let is_new = |hit: &Hit| self.seen.as_ref().is_none_or(|seen| !seen.contains(&hit.record));
+        let is_new = |hit: &Hit| self.seen.as_ref().is_none_or(|seen| !seen.contains(hit.record));
         let fetched: SmallVec<bool, 32> =
             hits.iter().map(|hit| hit.covered.is_none() && is_new(hit)).collect();
         let records = hits.iter().zip(&fetched).filter(|(_, fetched)| **fetched).map(|(hit, _)| hit.record);
-        let mut documents = txn.records(&self.target.collection, records)?.into_iter();
+        let mut documents = txn.each_record(&self.target.collection, records);
 
         let (mut keys_examined, mut documents_examined) = (0, 0);
         let (mut passed, mut flow): (&[u8], _) = (&[], Flow::Continue);
         for (hit, fetched) in hits.drain(..).zip(fetched) {
             passed = &keys[hit.key];
             keys_examined += hit.examined;
-            let document = if fetched { documents.next().flatten() } else { hit.covered };
-            let Some(document) =
-                document.filter(|_| self.seen.as_mut().is_none_or(|seen| seen.insert(hit.record)))
-            else {
+            let Some(document) = (if fetched { documents.next()? } else { hit.covered }) else { continue };
+            if let Some(seen) = &mut self.seen
+                && !seen.insert(hit.record)?
+            {
                 continue;
-            };
+            }
             documents_examined += u64::from(fetched);
             if let Some(filter) = self.filter.as_ref().filter(|_| !hit.matched)
                 && !filter.matches_through(&self.route, &document, run.cx)?
@@ -232,7 +232,7 @@ impl IndexScan {
             let mut row = Row { document, record: hit.record, meta: None };
             if self.with_keys {
                 let fields = if self.index.unique { passed } else { &passed[..passed.len() - 8] };
-                row.set_meta(Meta::IndexKey, self.index.key_document(&row.document, fields).into());
+                row.set_meta(Meta::IndexKey, self.index.find_key(&row.document, fields)?.into());
             }
             // Null and missing share a key, and only null is a value.
             if self.skips_repeats && !self.index.fields[0].path.get(row.document.as_ref()).is_missing() {

@@ -6,6 +6,7 @@ mod covered;
 mod index;
 mod near;
 mod ranked;
+mod seen;
 mod text;
 mod union;
 

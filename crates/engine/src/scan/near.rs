@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
 use pulkdb_search::geo::{Geometry, Surface};
 use pulkdb_storage::{Direction, Position};
@@ -15,6 +14,7 @@ use smallvec::SmallVec;
 
 use super::Target;
 use super::ranked::{Candidate, Queue, for_each_entry};
+use super::seen::Seen;
 use crate::Txn;
 use crate::index::{ArrayDepths, decode_point, for_each_location, off_grid};
 use crate::plan::{IndexPlan, Interval, Intervals, NearPlan, Query};
@@ -34,7 +34,7 @@ pub(super) struct NearScan {
     reached: f64,
     unread: Intervals,
     /// A document can have several entries, or move outwards while the cursor waits.
-    seen: HashSet<u64>,
+    seen: Seen,
     started_at: Position,
     wanted: u64,
     with_distances: bool,
@@ -49,7 +49,7 @@ impl NearScan {
             queue: Queue::new(query.limit),
             reached: -1.0,
             unread: Intervals::everything(),
-            seen: HashSet::default(),
+            seen: Seen::default(),
             wanted: query.limit.unwrap_or(FIRST_RING).min(FIRST_RING),
             with_distances: query.with_scores,
         }
@@ -86,7 +86,7 @@ impl NearScan {
                 |_, _, value| {
                     distances.extend(self.plan.distance_of_entry(value));
                     entries += 1;
-                    entries < enough
+                    Ok(entries < enough)
                 },
             )?;
         }
@@ -111,31 +111,22 @@ impl NearScan {
         self.unread = self.unread.intersect(&disc.complement());
         self.reached = if radius < horizon { radius } else { near.max_distance };
 
-        let mut unmeasured = Vec::new();
-        let mut enqueue = |distance: f64, record| {
-            if (near.min_distance..=near.max_distance).contains(&distance) {
-                self.queue.candidates.push(Candidate { rank: distance, record });
-            }
-        };
         for_each_entry(txn, run, &ring, |_, record, value| {
-            if self.seen.insert(record) {
-                match self.plan.distance_of_entry(value) {
-                    Some(distance) => enqueue(distance, record),
-                    None => unmeasured.push(record),
-                }
+            if self.seen.insert(record)? {
+                let distance = match self.plan.distance_of_entry(value) {
+                    None => {
+                        txn.examined.add(0, 1);
+                        let document = txn.record(&self.target.collection, record)?.unwrap_or_default();
+                        self.plan.nearest(&document, run.cx)?.map(|(distance, _)| distance)
+                    }
+                    known => known,
+                };
+                let rank =
+                    distance.filter(|distance| (near.min_distance..=near.max_distance).contains(distance));
+                self.queue.extend(rank.map(|rank| Candidate { rank, record }))?;
             }
-            true
-        })?;
-        for record in unmeasured {
-            run.cx.check()?;
-            txn.examined.add(0, 1);
-            if let Some(document) = txn.record(&self.target.collection, record)?
-                && let Some((distance, _)) = self.plan.nearest(&document, run.cx)?
-            {
-                enqueue(distance, record);
-            }
-        }
-        Ok(())
+            Ok(true)
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::Bound;
 
 use pulkdb_pipeline::{Flow, Run, Sink};
 use pulkdb_storage::Direction;
-use pulkdb_value::{Document, Result, Row};
+use pulkdb_value::{Document, Reservation, Result, Row};
 use smallvec::SmallVec;
 
 use super::{Target, covered};
@@ -21,7 +21,7 @@ pub(super) fn for_each_entry(
     txn: &Txn,
     run: Run,
     plan: &IndexPlan,
-    mut visit: impl FnMut(&[u8], u64, &[u8]) -> bool,
+    mut visit: impl FnMut(&[u8], u64, &[u8]) -> Result<bool>,
 ) -> Result<()> {
     let (checks, mut spans, mut examined) = (plan.checks(), plan.spans(), 0);
     if plan.direction == Direction::Backward {
@@ -33,7 +33,7 @@ pub(super) fn for_each_entry(
             run.cx.check()?;
             examined += 1;
             let (fields, record, value) = plan.index.split(key, &value);
-            Ok(!covered::passes(&plan.index, &checks, fields) || visit(fields, record, value))
+            Ok(!covered::passes(&plan.index, &checks, fields) || visit(fields, record, value)?)
         })?;
         if !ended {
             break;
@@ -71,7 +71,8 @@ impl PartialEq for Candidate {
 impl Eq for Candidate {}
 
 pub(super) struct Queue {
-    pub candidates: BinaryHeap<Candidate>,
+    candidates: BinaryHeap<Candidate>,
+    reservation: Reservation,
     batch: usize,
     /// How many more rows can be wanted. Those that tie with the last of them are delivered too.
     wanted: u64,
@@ -82,6 +83,7 @@ impl Queue {
     pub fn new(limit: Option<u64>) -> Self {
         Self {
             candidates: BinaryHeap::new(),
+            reservation: Reservation::default(),
             batch: limit.unwrap_or(32).clamp(1, MAX_BATCH as u64) as usize,
             wanted: u64::MAX,
             worst_wanted: f64::INFINITY,
@@ -90,6 +92,17 @@ impl Queue {
 
     pub fn keeping_best(self, count: Option<u64>) -> Self {
         Self { wanted: count.unwrap_or(u64::MAX), ..self }
+    }
+
+    pub fn extend(
+        &mut self,
+        candidates: impl IntoIterator<Item = Candidate, IntoIter: ExactSizeIterator>,
+    ) -> Result<()> {
+        let candidates = candidates.into_iter();
+        self.candidates.reserve(candidates.len());
+        self.reservation.set(self.candidates.capacity() * size_of::<Candidate>())?;
+        self.candidates.extend(candidates);
+        Ok(())
     }
 
     /// Fetches the candidates ranked up to `bound`, in order, and hands on the rows that `admit` makes of them.
@@ -111,16 +124,17 @@ impl Queue {
             if batch.is_empty() {
                 return Ok(Flow::Continue);
             }
-            let documents =
-                txn.records(&target.collection, batch.iter().map(|candidate| candidate.record))?;
-            for (at, document) in documents.into_iter().enumerate() {
+            let mut documents =
+                txn.each_record(&target.collection, batch.iter().map(|candidate| candidate.record));
+            for (at, &candidate) in batch.iter().enumerate() {
                 txn.examined.add(0, 1);
-                let Some(row) = document.map(|document| admit(batch[at], document)).transpose()?.flatten()
+                let Some(row) =
+                    documents.next()?.map(|document| admit(candidate, document)).transpose()?.flatten()
                 else {
                     continue;
                 };
                 if self.wanted == 1 {
-                    self.worst_wanted = batch[at].rank;
+                    self.worst_wanted = candidate.rank;
                 }
                 self.wanted = self.wanted.saturating_sub(1);
                 if sink(row)? == Flow::Stop {

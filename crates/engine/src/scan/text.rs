@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink, cursors};
 use pulkdb_storage::Position;
-use pulkdb_value::{Document, Meta, Result, Row, key};
+use pulkdb_value::{Document, Meta, Reservation, Result, Row, key, table_bytes};
 
 use super::index::IndexScan;
 use super::ranked::{Candidate, Queue, for_each_entry};
@@ -57,16 +57,15 @@ impl ScoredScan {
     fn add_up_scores(&mut self, txn: &Txn, run: Run) -> Result<()> {
         let (index, mut scores) = (&self.plan.scan.index, HashMap::<u64, f64>::default());
         let at = index.derived_field() + 1;
+        let mut reservation = Reservation::default();
         for scan in self.plan.term_scans() {
             for_each_entry(txn, run, &scan, |fields, record, _| {
                 let score = key::decode(covered::field(index, fields, at));
                 *scores.entry(record).or_default() += score.as_f64().unwrap_or_default();
-                true
+                reservation.set(table_bytes(&scores)).map(|()| true)
             })?;
         }
-        self.queue.candidates =
-            scores.into_iter().map(|(record, score)| Candidate { rank: -score, record }).collect();
-        Ok(())
+        self.queue.extend(scores.into_iter().map(|(record, score)| Candidate { rank: -score, record }))
     }
 }
 

@@ -3,21 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use foldhash::HashSet;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink};
-use pulkdb_value::{Collation, Path, Result, Row, key};
+use pulkdb_value::{Collation, Path, Reservation, Result, Row, key};
 
 use super::index::IndexScan;
+use super::seen::Seen;
 
 /// One scan after another.
 pub(super) struct Concatenation {
     scans: VecDeque<Box<dyn Cursor>>,
-    seen: HashSet<u64>,
+    seen: Seen,
 }
 
 impl Concatenation {
     pub fn new(scans: impl Iterator<Item = IndexScan>) -> Self {
-        Self { scans: scans.map(|scan| Box::new(scan) as _).collect(), seen: HashSet::default() }
+        Self { scans: scans.map(|scan| Box::new(scan) as _).collect(), seen: Seen::default() }
     }
 
     pub fn after(mut self, first: Box<dyn Cursor>) -> Self {
@@ -30,7 +30,7 @@ impl Cursor for Concatenation {
     fn pull(&mut self, run: Run, sink: Sink) -> Result<Progress> {
         while let Some(scan) = self.scans.front_mut() {
             match scan.pull(run, &mut |row| {
-                if self.seen.insert(row.record) { sink(row) } else { Ok(Flow::Continue) }
+                if self.seen.insert(row.record)? { sink(row) } else { Ok(Flow::Continue) }
             })? {
                 Progress::Exhausted => self.scans.pop_front(),
                 paused => return Ok(paused),
@@ -49,26 +49,35 @@ pub(super) struct Merge {
     heads: BinaryHeap<Reverse<(Vec<u8>, usize)>>,
     sort: Vec<(Path, bool)>,
     collation: Option<Collation>,
-    seen: HashSet<u64>,
+    seen: Seen,
 }
 
 struct Input {
     scan: IndexScan,
     rows: VecDeque<Row>,
     refill: usize,
+    reservation: Reservation,
 }
 
 impl Input {
     const MAX_REFILL: usize = 256;
+    const REFILL_BYTES: usize = 64 << 10;
 
     fn peek(&mut self, run: Run) -> Result<Option<&Row>> {
         if self.rows.is_empty() {
             self.scan.set_batch(self.refill);
+            let mut bytes = 0;
             self.scan.pull(run, &mut |row| {
-                self.rows.push_back(row);
-                Ok(if self.rows.len() < self.refill { Flow::Continue } else { Flow::Stop })
+                bytes += self.rows.push_back_mut(row.kept()).document.size();
+                Ok(if self.rows.len() < self.refill && bytes < Self::REFILL_BYTES {
+                    Flow::Continue
+                } else {
+                    Flow::Stop
+                })
             })?;
-            self.refill = (self.refill * 2).min(Self::MAX_REFILL);
+            self.reservation.set(bytes)?;
+            let growth = if bytes < Self::REFILL_BYTES { 2 } else { 1 };
+            self.refill = (self.rows.len() * growth).clamp(1, Self::MAX_REFILL);
         }
         Ok(self.rows.front())
     }
@@ -80,14 +89,16 @@ impl Merge {
         sort: Vec<(Path, bool)>,
         collation: Option<Collation>,
     ) -> Self {
-        let inputs: Vec<_> = scans.map(|scan| Input { scan, rows: VecDeque::new(), refill: 1 }).collect();
+        let inputs: Vec<_> = scans
+            .map(|scan| Input { scan, rows: VecDeque::new(), refill: 1, reservation: Reservation::default() })
+            .collect();
         Self {
             due: (0..inputs.len()).collect(),
             inputs,
             heads: BinaryHeap::new(),
             sort,
             collation,
-            seen: HashSet::default(),
+            seen: Seen::default(),
         }
     }
 }
@@ -108,7 +119,8 @@ impl Cursor for Merge {
             }
             let Some(Reverse((_, at))) = self.heads.pop() else { return Ok(Progress::Exhausted) };
             self.due.push(at);
-            if let Some(row) = self.inputs[at].rows.pop_front().filter(|row| self.seen.insert(row.record))
+            if let Some(row) = self.inputs[at].rows.pop_front()
+                && self.seen.insert(row.record)?
                 && sink(row)? == Flow::Stop
             {
                 return Ok(Progress::Paused);

@@ -200,7 +200,7 @@ fn next_batch(
     let is_empty = reply
         .push_document("cursor", |fields| {
             let filled = fields.push_array("nextBatch", |batch| {
-                cursor.fill(Run { cx: &op.cx, source: txn }, size, batch).map(|()| batch.is_empty())
+                cursor.fill(Run { cx: &op.cx, source: txn }, size, false, batch).map(|()| batch.is_empty())
             });
             cursor.describe_batch(fields);
             fields.push("id", if cursor.is_finished() { 0 } else { id }).push("ns", &cursor.info.namespace);

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use pulkdb_engine::{Find, Settings, Wanted};
 use pulkdb_pipeline::{Cursor, Run, cursors, in_parts};
 use pulkdb_value::{
-    Array, Collation, Document, MAX_DOCUMENT_SIZE, Path, Result, Str, Value, ValueRef, arguments, doc,
-    ensure, key, sort,
+    Array, Collation, Document, MAX_DOCUMENT_SIZE, Path, Reservation, Result, Str, Value, ValueRef,
+    arguments, doc, ensure, key, sort, table_bytes,
 };
 
 use crate::auth::Action;
@@ -53,6 +53,7 @@ fn distinct(op: &mut Operation) -> Result<Document> {
 struct Seen {
     values: HashMap<Vec<u8>, Value>,
     size: usize,
+    reservation: Reservation,
 }
 
 impl Seen {
@@ -63,9 +64,9 @@ impl Seen {
         }
     }
 
-    fn check_size(&self) -> Result<()> {
+    fn check_size(&mut self) -> Result<()> {
         ensure!(self.size <= MAX_DOCUMENT_SIZE, 17217, "distinct too big, 16mb cap");
-        Ok(())
+        self.reservation.set(table_bytes(&self.values) + 2 * self.size)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Snapshots and forks of a database, for test fixtures. mongod has none of these commands.
 
-use pulkdb_engine::{SavedSnapshot, Txn};
+use pulkdb_engine::{Access, SavedSnapshot};
 use pulkdb_value::arguments::{Field, FromArgument};
-use pulkdb_value::{Array, Code, Document, Namespace, Result, Str, doc, ensure};
+use pulkdb_value::{Array, Code, Context, Document, Namespace, Result, Str, doc, ensure};
 
 use crate::auth::{Action, Resource};
 use crate::dispatch::{Command, Operation};
@@ -42,37 +42,30 @@ fn require_filling(op: &Operation, database: &str) -> Result<()> {
 fn commit(
     op: &mut Operation,
     name: &str,
-    change: fn(&mut Txn, &str, &str) -> Result<()>,
+    change: fn(&mut Access, &Context, &str, &str) -> Result<()>,
 ) -> Result<Document> {
     guard_users(op, op.database)?;
-    let mut write = || op.access.write(&op.cx, |txn| change(txn, op.database, name));
-    // A store on disk copies the data as it commits.
-    if op.server.store.is_persistent() {
-        op.cx.blocking(write)?
-    } else {
-        write()?
-    }
-    Ok(doc! {})
+    change(&mut op.access, &op.cx, op.database, name).map(|()| doc! {})
 }
 
 fn create_snapshot(op: &mut Operation) -> Result<Document> {
-    commit(op, &name(op)?, Txn::create_snapshot)
+    commit(op, &name(op)?, Access::create_snapshot)
 }
 
 fn restore_snapshot(op: &mut Operation) -> Result<Document> {
     require_filling(op, op.database)?;
-    commit(op, &name(op)?, Txn::restore_snapshot)
+    commit(op, &name(op)?, Access::restore_snapshot)
 }
 
 fn drop_snapshot(op: &mut Operation) -> Result<Document> {
-    commit(op, &name(op)?, Txn::drop_snapshot)
+    commit(op, &name(op)?, Access::drop_snapshot)
 }
 
 fn fork_database(op: &mut Operation) -> Result<Document> {
     let fork = name(op)?;
     ensure!(Namespace::is_valid_database(&fork), Code::InvalidNamespace, "Invalid database name: '{fork}'");
     require_filling(op, &fork)?;
-    commit(op, &fork, Txn::fork_database)
+    commit(op, &fork, Access::fork_database)
 }
 
 fn list_snapshots(op: &mut Operation) -> Result<Document> {

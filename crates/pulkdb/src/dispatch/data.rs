@@ -95,7 +95,8 @@ impl Operation<'_> {
         let run = Run { cx: &self.cx, source: txn };
         let mut reply = DocumentBuilder::with_capacity(1024);
         reply.push_document("cursor", |fields| {
-            fields.push_array("firstBatch", |batch| cursor.fill(run, size, batch))?;
+            fields
+                .push_array("firstBatch", |batch| cursor.fill(run, size, ending == Ending::Close, batch))?;
             if ending == Ending::LookAhead && size > 0 {
                 cursor.look_ahead(run)?;
             }

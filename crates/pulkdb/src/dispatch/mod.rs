@@ -6,14 +6,15 @@ mod data;
 mod generic;
 mod operation;
 mod redact;
+mod weight;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use pulkdb_value::{
-    Array, Binary, Code, Context, Document, DocumentBuilder, Error, Namespace, Result, Value, ValueRef, bail,
-    doc, ensure, error,
+    Array, Binary, Code, Context, Document, DocumentBuilder, Error, Namespace, Reservation, Result, Value,
+    ValueRef, bail, doc, ensure, error,
 };
 use pulkdb_wire::{MAX_MESSAGE_SIZE, Message};
 
@@ -90,7 +91,7 @@ fn begin<'a>(server: &'a Arc<State>, client: &'a Arc<Client>, message: &'a Messa
 
     client.kill.reset();
     ensure!(!server.clients.are_shutting_down(), Code::ShutdownInProgress, "The server is shutting down");
-    let mut cx = Context::new(Some(client.kill.clone()), net::step_aside);
+    let mut cx = Context::new(Some(client.kill.clone()), net::step_aside).drawing_on(&server.pool);
     cx.set_deadline(generic.max_time.map(|limit| cx.started() + limit));
     if server.store.is_remote() {
         cx.blocking(|| ());
@@ -224,7 +225,8 @@ fn execute(op: &mut Operation) -> Result<Document> {
         op.command.writes && op.body.get_ref("bypassDocumentValidation").is_truthy();
     op.cx.clock_offset = op.server.engine.clock_offset();
     fail_points::before_command(op)?;
-    let _current = op.cx.enter();
+    let (_current, mut parsed) = (op.cx.enter(), Reservation::default());
+    parsed.set(weight::weight(op.body, op.sequences))?;
     sessions::transaction::run(op, session)
 }
 

@@ -13,6 +13,7 @@ use pulkdb_wire::{Compressor, Envelope, Format, Incoming, Legacy, MAX_MESSAGE_SI
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
+use super::intake::LARGE_MESSAGE;
 use super::stream::{Socket, Stream};
 use super::{legacy, step_aside};
 use crate::client::{Addresses, Client};
@@ -20,9 +21,6 @@ use crate::commands::hello;
 use crate::dispatch::{self, BeforeReply, Reply};
 use crate::parameters::Parameter;
 use crate::state::State;
-
-/// Validating a message of this size takes too long to keep other connections waiting.
-const LARGE_MESSAGE: usize = 1 << 20;
 
 /// Waking a core can cost more than a small request. So the server stays awake this long for a client that
 /// has it to itself and has been this prompt.
@@ -52,7 +50,7 @@ impl Connection {
     }
 
     pub async fn serve(mut self, socket: impl Socket) {
-        let mut stream = Stream::new(socket);
+        let mut stream = Stream::new(socket, self.state.intake.seat());
         let error = loop {
             if let Err(error) = self.serve_request(&mut stream).await {
                 break error;
@@ -100,12 +98,14 @@ impl Connection {
 
     async fn serve_request(&mut self, stream: &mut Stream<impl Socket>) -> io::Result<()> {
         let frame = self.next_frame(stream).await?;
+        stream.seat.admit(Packet::size_of(&frame).min(self.size_limit())).await;
         let packet = Packet::open(frame, self.size_limit()).map_err(io::Error::other)?;
         let enabled = |codec| codec == Compressor::Noop || self.state.config.compressors.contains(&codec);
         if !packet.compressor.is_none_or(enabled) {
             return Err(io::Error::other("the message uses a compressor that is not enabled"));
         }
         self.state.counters.bytes_in.add(packet.size());
+        // Validating it takes too long to keep other connections waiting.
         if packet.size() >= LARGE_MESSAGE {
             step_aside();
         }

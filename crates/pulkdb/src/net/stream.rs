@@ -14,6 +14,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use pulkdb_wire::{Frame, frame_length};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
+use super::intake::Seat;
+
 const READ_SIZE: usize = 16 << 10;
 /// Memory is set aside for a message only as it arrives, in steps that start at this size.
 const FIRST_RESERVATION: usize = 1 << 20;
@@ -28,15 +30,17 @@ pub struct Stream<S> {
     socket: S,
     /// Bytes that have arrived and are not part of a frame yet.
     pending: BytesMut,
+    pub seat: Seat,
 }
 
 impl<S: Socket> Stream<S> {
-    pub fn new(socket: S) -> Self {
-        Self { socket, pending: BytesMut::new() }
+    pub fn new(socket: S, seat: Seat) -> Self {
+        Self { socket, pending: BytesMut::new(), seat }
     }
 
     /// The next frame, of at most `limit()` bytes. A closed connection is `UnexpectedEof`.
     pub async fn read(&mut self, limit: impl Fn() -> usize) -> io::Result<Bytes> {
+        self.seat.leave();
         let prefix = loop {
             match self.pending.first_chunk() {
                 Some(prefix) => break *prefix,
@@ -47,6 +51,9 @@ impl<S: Socket> Stream<S> {
         while self.pending.len() < length {
             let missing = length - self.pending.len();
             if self.pending.len() == self.pending.capacity() {
+                if self.pending.len() >= FIRST_RESERVATION {
+                    self.seat.admit(length).await;
+                }
                 let mut larger =
                     BytesMut::with_capacity(length.min(FIRST_RESERVATION.max(self.pending.len() * 16)));
                 larger.put_slice(&self.pending);
@@ -96,6 +103,7 @@ impl<S: Socket> Stream<S> {
 
     pub async fn write(&mut self, frame: &Frame) -> io::Result<()> {
         let mut pieces = frame.pieces();
+        self.seat.note_reply(pieces.remaining());
         if let Some(whole) = frame.contiguous() {
             // Nearly always this takes all of it at once, and no timer is needed.
             let attempt =
@@ -121,15 +129,16 @@ async fn progress(transfer: impl Future<Output = io::Result<usize>>) -> io::Resu
 
 #[cfg(test)]
 mod tests {
-    use pulkdb_value::doc;
+    use pulkdb_value::{Pool, doc};
     use pulkdb_wire::Envelope;
 
     use super::*;
+    use crate::net::Intake;
 
     #[tokio::test(start_paused = true)]
     async fn a_client_may_idle_between_messages_but_not_stall_within_one() {
         let (mut client, socket) = tokio::io::duplex(64);
-        let mut stream = Stream::new(socket);
+        let mut stream = Stream::new(socket, Intake::new(&Pool::new(0), 0).seat());
         let day = Duration::from_hours(24);
         assert!(tokio::time::timeout(day, stream.read(|| 1000)).await.is_err());
 

@@ -102,3 +102,25 @@ fn a_fork_leaves_the_profile_behind() {
     let names = batch_of(&client.ok("copy", "{listCollections: 1, nameOnly: true}"));
     assert_eq!(names, [parse("{name: 'items', type: 'collection'}")]);
 }
+
+#[test]
+fn a_copy_that_takes_many_commits_is_whole_or_absent() {
+    let directory = tempfile::tempdir().unwrap();
+    let (_server, client) = &mut start(Config::in_directory(directory.path()));
+    fill(client);
+    for n in 10..30 {
+        client.insert("shop", "items", &[doc! { "_id": n, "tags": n, "text": "x".repeat(1 << 20) }]).unwrap();
+    }
+    let original = contents(client, "shop");
+    assert_eq!(client.code("shop", "{forkDatabase: 'fork', maxTimeMS: 1}"), 50);
+    client.ok("shop", "{forkDatabase: 'fork'}");
+    client.ok("shop", "{createSnapshot: 'base'}");
+    spoil(client, "shop");
+    client.ok("shop", "{restoreSnapshot: 'base'}");
+    for database in ["shop", "fork"] {
+        assert!(contents(client, database) == original);
+        assert!(client.ok(database, "{validate: 'items'}").get("valid").is_truthy());
+    }
+    client.ok("shop", "{cloneCollectionAsCapped: 'items', toCollection: 'capped', size: 100000000}");
+    assert_eq!(client.ok("shop", "{count: 'capped'}").get("n"), 22.into());
+}

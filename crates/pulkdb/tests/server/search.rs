@@ -142,7 +142,9 @@ fn a_geospatial_index_never_changes_an_answer() {
                 let at = document.get_ref("at");
                 let locations =
                     std::iter::once(at).chain(at.as_array().into_iter().flat_map(|list| list.iter()));
-                locations.filter_map(|location| near.distance_to(&Geometry::of(location)?)).reduce(f64::min)
+                locations
+                    .filter_map(|location| near.distance_to(&Geometry::read(location, None).unwrap()?))
+                    .reduce(f64::min)
             };
             let selected =
                 documents.iter().filter(|document| document.get("n").as_exact_i32() >= Some(least));
@@ -189,7 +191,7 @@ fn a_text_index_never_changes_an_answer() {
         });
         for _ in 0..20 {
             let (search, case) = (sentence(&mut rng, WORDS), rng.bool());
-            let query = TextQuery::parse(&search, english, Sensitivity { case, diacritics: false });
+            let query = TextQuery::read(&search, english, Sensitivity { case, diacritics: false }).unwrap();
             let score = |document: &Document| -> f64 {
                 let scores = fields.scores(document.as_ref()).unwrap();
                 query.index_terms.iter().filter_map(|term| scores.get(term)).sum()

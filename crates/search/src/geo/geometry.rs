@@ -44,12 +44,7 @@ impl Geometry {
         }
     }
 
-    /// The geometry that a value holds, if it holds a valid one. Nothing stops it.
-    pub fn of(value: ValueRef) -> Option<Self> {
-        Self::read(value, Some(&Context::default())).ok().flatten()
-    }
-
-    /// [`Geometry::of`], which fails if `cx`, or else the thread's context, stops it.
+    /// The geometry that a value holds, if it holds a valid one. It stops with `cx`, or else with the thread's context.
     pub fn read(value: ValueRef, cx: Option<&Context>) -> Result<Option<Self>> {
         // Spares most other values the cost of an error message.
         if !members(value)

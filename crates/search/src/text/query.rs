@@ -24,13 +24,7 @@ struct Criteria {
 }
 
 impl TextQuery {
-    /// Nothing stops it.
-    pub fn parse(search: &str, language: &Language, sensitivity: Sensitivity) -> Self {
-        let _unlimited = Context::default().enter();
-        Self::read(search, language, sensitivity).expect("only an interruption fails it")
-    }
-
-    /// [`TextQuery::parse`], which fails if the thread's context stops it.
+    /// Fails only if the thread's context stops it.
     pub fn read(search: &str, language: &Language, sensitivity: Sensitivity) -> Result<Self> {
         let (mut index_terms, mut wanted, mut negated) =
             (BTreeSet::new(), Criteria::default(), Criteria::default());

@@ -8,7 +8,8 @@ use rust_stemmers::Stemmer;
 use super::language::Language;
 use super::unicode::{fold_case, is_delimiter, strip_diacritics};
 
-const LONG_WORD: usize = 1024;
+/// Stemming can take time in the square of a word's length, and cannot be stopped.
+const LONG_WORD: usize = 16 << 10;
 
 /// Which differences count. An index ignores both.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -43,19 +44,22 @@ impl Language {
             text.split(|character| is_delimiter(character) && !(keeps_apostrophes && character == '\''));
         let mut folded = String::new();
         for word in words.filter(|word| !word.is_empty()) {
-            // Stemming can take time in the square of a word's length.
-            if word.len() > LONG_WORD {
-                Context::with_current(Context::check_now)
-            } else {
-                Context::check_current()
-            }?;
+            Context::check_current()?;
             folded.clear();
             folded.extend(word.chars().map(|character| fold_case(character, turkish)));
             if !stop_words && self.is_stop_word(&folded) {
                 continue;
             }
             let word = if sensitivity.case { word } else { &folded };
-            let stem = stemmer.as_ref().map_or(Cow::Borrowed(word), |stemmer| self.stem(stemmer, word));
+            let stem = match (&stemmer, self.stemmer) {
+                (_, Some(algorithm)) if word.len() > LONG_WORD => {
+                    let (language, word) = (self.name, word.to_owned());
+                    let work = move || stem(language, &Stemmer::create(algorithm), &word).into_owned();
+                    Context::with_current(|cx| cx.await_thread(work))?.into()
+                }
+                (Some(stemmer), _) => stem(self.name, stemmer, word),
+                (None, _) => word.into(),
+            };
             if sensitivity.diacritics || stem.is_ascii() {
                 visit(&stem);
             } else {
@@ -63,27 +67,6 @@ impl Language {
             }
         }
         Ok(())
-    }
-
-    /// mongod's stemmers are an older Snowball release, which differs for two languages.
-    fn stem<'a>(&self, stemmer: &Stemmer, word: &'a str) -> Cow<'a, str> {
-        match self.name {
-            // Its rules spell ő and ű as Latin-1 had to.
-            "hungarian" => {
-                let swap = |character| match character {
-                    'ő' => 'õ',
-                    'õ' => 'ő',
-                    'ű' => 'û',
-                    'û' => 'ű',
-                    other => other,
-                };
-                stemmer.stem(&word.chars().map(swap).collect::<String>()).chars().map(swap).collect()
-            }
-            // It lacks the rule for these suffixes, and removes only their last letters.
-            "portuguese" if word.ends_with("ução") => word[..word.len() - 1].into(),
-            "portuguese" if word.ends_with("uções") => word[..word.len() - 2].into(),
-            _ => stemmer.stem(word),
-        }
     }
 
     /// The text as phrases are compared: folded, but neither split nor stemmed.
@@ -97,5 +80,52 @@ impl Language {
                 },
             )
             .collect()
+    }
+}
+
+/// mongod's stemmers are an older Snowball release, which differs for two languages.
+fn stem<'a>(language: &str, stemmer: &Stemmer, word: &'a str) -> Cow<'a, str> {
+    match language {
+        // Its rules spell ő and ű as Latin-1 had to.
+        "hungarian" => {
+            let swap = |character| match character {
+                'ő' => 'õ',
+                'õ' => 'ő',
+                'ű' => 'û',
+                'û' => 'ű',
+                other => other,
+            };
+            stemmer.stem(&word.chars().map(swap).collect::<String>()).chars().map(swap).collect()
+        }
+        // It lacks the rule for these suffixes, and removes only their last letters.
+        "portuguese" if word.ends_with("ução") => word[..word.len() - 1].into(),
+        "portuguese" if word.ends_with("uções") => word[..word.len() - 2].into(),
+        _ => stemmer.stem(word),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use pulkdb_value::Code;
+
+    use super::*;
+
+    #[test]
+    fn a_huge_word_is_stemmed_unless_time_runs_out() {
+        let terms = |word: &str| {
+            let mut terms = String::new();
+            Language::named("english")
+                .unwrap()
+                .for_each_term(word, Sensitivity::default(), |term| terms += term)?;
+            Ok::<_, pulkdb_value::Error>(terms)
+        };
+        let start = "ab".repeat(LONG_WORD);
+        assert_eq!(terms(&format!("{start}ings")).unwrap(), start);
+        let mut cx = Context::default();
+        cx.set_deadline(Some(cx.started() + Duration::from_millis(20)));
+        let _current = cx.enter();
+        assert_eq!(terms(&"ay".repeat(200_000)).unwrap_err().code(), Code::MaxTimeMSExpired);
     }
 }

@@ -160,13 +160,17 @@ impl Snapshot for State {
     fn get_many(&self, space: Space, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>> {
         /// As much of a value as a reader is likely to want first.
         const WARMED: usize = 512;
+        /// The values keep their pages in memory.
+        const PAGE_BYTES: usize = 2 << 20;
         let mut answers = vec![None; keys.len()];
         if let Some(layers) = self.spaces.get(space) {
             [&layers.recent, &layers.delta, &layers.frozen]
                 .into_iter()
                 .try_for_each(|tree| tree.get_each(keys, &mut answers))?;
             if let Some((root, generation)) = layers.root.zip(self.generation.as_ref()) {
-                look_up_each(keys, &mut answers, |key| generation.pages.leaf_for(root.page, key))?;
+                let leaf_for = |key: &[u8]| generation.pages.leaf_for(root.page, key);
+                let done = look_up_each(keys, &mut answers, Some(PAGE_BYTES), leaf_for)?;
+                answers.truncate(done);
             }
         }
         answers.iter().flatten().flatten().for_each(|value: &Bytes| warm(&value[..value.len().min(WARMED)]));

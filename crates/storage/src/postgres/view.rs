@@ -2,6 +2,7 @@
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -14,6 +15,7 @@ use super::{Shared, layout};
 use crate::{Direction, Error, KeyRange, Position, Result, Snapshot, Space, Totals, Visit};
 
 const FIRST_PAGE: usize = 33;
+const FIRST_WIDTH: usize = 128;
 const MAX_PAGE: usize = 8192;
 const PAGE_BYTES: usize = 4 << 20;
 const CACHED_KEYS: usize = 4096;
@@ -83,6 +85,8 @@ pub struct View {
     prefetched: Mutex<HashMap<Space, Values>>,
     /// The first pages of the ranges of the last [`Snapshot::prefetch_ranges`], until they are scanned.
     pages: Mutex<HashMap<RowRange, Vec<Row>>>,
+    /// How many keys [`Snapshot::get_many`] asks for, judging by the values that it last read.
+    width: AtomicUsize,
 }
 
 impl View {
@@ -92,7 +96,13 @@ impl View {
     }
 
     pub fn new(shared: &Arc<Shared>, pin: Pin) -> Self {
-        Self { shared: shared.clone(), pin, prefetched: Mutex::default(), pages: Mutex::default() }
+        Self {
+            shared: shared.clone(),
+            pin,
+            prefetched: Mutex::default(),
+            pages: Mutex::default(),
+            width: FIRST_WIDTH.into(),
+        }
     }
 
     /// Reads the whole space, unless its totals tell.
@@ -181,8 +191,21 @@ impl Snapshot for View {
     }
 
     fn get_many(&self, space: Space, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>> {
-        let values = self.fetch(space, keys)?;
-        Ok(keys.iter().map(|key| values[*key].clone()).collect())
+        let row_keys =
+            Vec::from_iter(keys.iter().take(self.width.load(Relaxed)).map(|key| layout::row_key(key)));
+        let rows = self.rows_of(space, &row_keys)?;
+        let rows = HashMap::from_iter(rows.iter().map(|row| (row_key(row), row)));
+        let (mut values, mut bytes) = (Vec::new(), 1);
+        while let Some(key) = row_keys.get(values.len()).filter(|_| bytes < PAGE_BYTES) {
+            let value =
+                rows.get(&key[..]).map(|row| self.entry(space, row)).transpose()?.map(|entry| entry.1);
+            bytes += value.as_ref().map_or(0, Bytes::len);
+            values.push(value);
+        }
+        if keys.len() > 1 {
+            self.width.store((PAGE_BYTES * values.len() / bytes).clamp(1, MAX_PAGE), Relaxed);
+        }
+        Ok(values)
     }
 
     fn prefetch(&self, space: Space, keys: &[&[u8]]) -> Result<()> {

@@ -77,9 +77,9 @@ impl Tree {
 
     /// [`Tree::get`] for each key that has no answer yet.
     pub fn get_each(&self, keys: &[&[u8]], answers: &mut [Option<Option<Bytes>>]) -> crate::Result<()> {
-        self.root
-            .as_ref()
-            .map_or(Ok(()), |root| look_up_each(keys, answers, |key| Ok(Self::leaf_for(root, key).0)))
+        self.root.as_ref().map_or(Ok(()), |root| {
+            look_up_each(keys, answers, None, |key| Ok(Self::leaf_for(root, key).0)).map(drop)
+        })
     }
 
     /// The entry for a key, which is `Some(None)` if it is a tombstone.

@@ -44,19 +44,26 @@ impl<'a> Values<'a> {
 }
 
 /// Looks up the keys that have no answer yet in one layer, whose `leaf_for` gives the leaf where a key
-/// belongs. Neighbouring keys share one descent.
+/// belongs. Neighbouring keys share one descent. It stops once the leaves take over `room` bytes, and returns how
+/// many of the first keys are done.
 pub(crate) fn look_up_each<L: Borrow<Arc<Leaf>>>(
     keys: &[&[u8]],
     answers: &mut [Option<Option<Bytes>>],
+    mut room: Option<usize>,
     mut leaf_for: impl FnMut(&[u8]) -> crate::Result<L>,
-) -> crate::Result<()> {
-    let mut open = keys.iter().zip(answers).filter(|(_, answer)| answer.is_none()).peekable();
-    while let Some((key, answer)) = open.next() {
+) -> crate::Result<usize> {
+    let mut open =
+        keys.iter().zip(answers).enumerate().filter(|(_, (_, answer))| answer.is_none()).peekable();
+    while let Some((at, (key, answer))) = open.next() {
+        if room == Some(0) {
+            return Ok(at);
+        }
         let leaf = leaf_for(key)?;
+        room = room.map(|room| room.saturating_sub(leaf.borrow().memory()));
         let mut values = Values::of(leaf.borrow());
         *answer = values.leaf.search(key).ok().map(|at| values.get(at));
         let mut neighbours = 0;
-        while let Some((key, answer)) = open.peek_mut() {
+        while let Some((_, (key, answer))) = open.peek_mut() {
             neighbours += 1;
             if neighbours == 3 {
                 values.leaf.warm();
@@ -69,5 +76,5 @@ pub(crate) fn look_up_each<L: Borrow<Arc<Leaf>>>(
             open.next();
         }
     }
-    Ok(())
+    Ok(keys.len())
 }

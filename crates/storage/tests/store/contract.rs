@@ -19,6 +19,7 @@ on_every_store!(
     totals_commute,
     copies_are_independent,
     large_keys_and_values_round_trip,
+    large_values_are_read_a_few_at_a_time,
     large_changes_round_trip,
     values_do_not_pin_their_buffers,
     scans_may_commit,
@@ -184,6 +185,24 @@ fn large_keys_and_values_round_trip(make: Make) {
         assert_eq!(found.iter().map(|entry| entry.1[0]).collect::<Vec<_>>(), [6, 5, 4]);
         subject.restart();
     }
+}
+
+fn large_values_are_read_a_few_at_a_time(make: Make) {
+    let subject = make(cramped());
+    let (store, keys) = (&*subject.store, Vec::from_iter((0..12_u8).map(|n| [n])));
+    for key in &keys {
+        write(store, |txn| txn.put(1, key, vec![key[0]; 1 << 20]));
+    }
+    store.checkpoint().unwrap();
+    let (snapshot, keys) = (store.snapshot().unwrap(), Vec::from_iter(keys.iter().rev().map(|key| &key[..])));
+    let mut read = Vec::new();
+    while read.len() < keys.len() {
+        let values = snapshot.get_many(1, &keys[read.len()..]).unwrap();
+        // A store in memory has them all at hand.
+        assert!((1..=5).contains(&values.len()) || !store.is_persistent());
+        read.extend(values.into_iter().map(|value| value.unwrap()[0]));
+    }
+    assert_eq!(read, keys.concat());
 }
 
 fn large_changes_round_trip(make: Make) {

@@ -42,10 +42,16 @@ pub fn clone_collection_as_capped(op: &mut Operation) -> Result<Document> {
         .into_iter()
         .try_for_each(|action| op.require(action, &to))?;
     let size = size(op)?;
-    op.access.write(&op.cx, |txn| {
-        let source = source(txn, &from)?;
-        txn.clone_as_capped(&source, &to, size)
-    })?;
+    op.access.write_copies(
+        &op.cx,
+        |txn| Ok(vec![txn.as_capped(&*source(txn, &from)?, &to, size)?]),
+        |txn, copies| {
+            for copy in copies {
+                txn.add(copy);
+            }
+            Ok(())
+        },
+    )?;
     trim(&mut op.access, &op.cx, &to).map(|()| doc! {})
 }
 

@@ -133,6 +133,8 @@ impl Journal {
     /// Takes note of a durable checkpoint, and deletes the files that neither replay nor history needs.
     pub fn retire(&self, checkpoint: Position) {
         self.syncer.checkpointed(checkpoint);
+        // Its reader may have left.
+        *self.unfinished.lock() = Arc::default();
         let mut retired = Vec::new();
         let mut tail = self.tail.lock();
         let mut bytes = tail.bytes();
