@@ -142,6 +142,11 @@ impl Access {
         output
     }
 
+    /// Leaves out steps, so that the next has the same number however the work before it was divided.
+    pub(crate) fn skip_steps(&mut self, count: usize) {
+        self.steps += count as u32;
+    }
+
     /// The results of up to `count` steps, done in one commit: `work` does one, or says that the commit is
     /// full. If any has been done before, nothing is written and there are no results. A conflict is an error.
     pub(crate) fn write_together<T: Receipt>(

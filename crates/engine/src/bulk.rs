@@ -10,7 +10,6 @@ use pulkdb_value::{Code, Context, Result};
 use crate::{Access, Outcome, Statement};
 
 const GROUP_STATEMENTS: usize = 256;
-const GROUP_BYTES: usize = 4 << 20;
 
 pub struct Bulk<'a, I> {
     statements: I,
@@ -61,7 +60,7 @@ impl<'a, I: Iterator<Item = Statement<'a>>> Bulk<'a, I> {
             {
                 txn.prefetch_by_id(&collection, group.iter().take(count).map(|statement| statement.filter))?;
             }
-            (txn.store.size() < GROUP_BYTES).then(|| group[at].change_one(txn, cx)).transpose()
+            (!txn.is_full()).then(|| group[at].change_one(txn, cx)).transpose()
         })?;
         self.waiting.drain(..outcomes.len());
         Ok(outcomes)

@@ -64,15 +64,19 @@ pub fn insert(
         return insert_buckets(access, cx, namespace, documents, options.ordered);
     }
     let mut total = Inserted::default();
-    let mut start = 0;
+    // A retry must divide the documents as the first attempt did. So a chunk's end depends on them alone, and a
+    // commit's receipt is kept under the place of its first document.
+    let (mut start, mut end) = (0, 0);
     while start < documents.len() && (total.errors.is_empty() || !options.ordered) {
         let mut bytes = 0;
         let fits = |document: &&Document| {
             bytes += document.size();
             bytes <= COMMIT_BYTES
         };
-        let chunk = &documents[start..]
-            [..documents[start..].iter().take(COMMIT_DOCUMENTS).take_while(fits).count().max(1)];
+        if start == end {
+            end += documents[start..].iter().take(COMMIT_DOCUMENTS).take_while(fits).count().max(1);
+        }
+        let chunk = &documents[start..end];
         let outcome: Result<Inserted> = access.write_once(cx, |txn| {
             // Documents that could be stored nowhere do not create the collection.
             let attempted = &chunk[..if options.ordered { 1 } else { chunk.len() }];
@@ -105,11 +109,17 @@ pub fn insert(
                         }
                     }
                 }
+                if writer.txn.is_full() {
+                    break;
+                }
             }
             Ok(inserted)
         });
         match outcome {
             Ok(inserted) => {
+                let attempted = inserted.count + inserted.errors.len();
+                access.skip_steps(attempted.saturating_sub(1));
+                start += attempted.max(1);
                 total.count += inserted.count;
                 total.errors.extend(inserted.errors);
             }
@@ -120,7 +130,6 @@ pub fn insert(
                 break;
             }
         }
-        start += chunk.len();
     }
     total
 }

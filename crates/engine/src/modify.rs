@@ -17,7 +17,6 @@ use crate::txn::ends_attempt;
 use crate::{Access, Collection, Plan, PlanStage, Query, Receipt, Settings, Txn, Verbosity, Writer};
 
 const COMMIT_DOCUMENTS: usize = 512;
-const COMMIT_BYTES: usize = 4 << 20;
 
 pub struct Statement<'a> {
     /// The command, for messages.
@@ -379,17 +378,15 @@ impl Compiled {
         let documents =
             txn.records(&collection, &Vec::from_iter(matches.iter().map(|[record, _]| *record)))?;
         let mut writer = Writer::new(txn, collection).under(cx);
-        let mut bytes = 0;
         for (&[record, hash], document) in matches.iter().zip(documents) {
             cx.check()?;
             chunk.visited += 1;
             let Some(document) = document else { continue };
             if unchanged(&document, hash) || self.filter.matches(&document, cx)? {
-                let (modified, after) = self.apply(&mut writer, &Row { document, record, meta: None }, cx)?;
+                let (modified, _) = self.apply(&mut writer, &Row { document, record, meta: None }, cx)?;
                 chunk.matched += 1;
                 chunk.modified += usize::from(modified);
-                bytes += after.map_or(0, |after| after.size());
-                if bytes > COMMIT_BYTES {
+                if writer.txn.is_full() {
                     break;
                 }
             }

@@ -51,10 +51,11 @@ pub fn write_output(output: &Output, rows: &mut dyn Cursor, run: Run, access: &m
     }
 }
 
+/// `write` says how many of the first documents it has written.
 fn in_batches(
     rows: &mut dyn Cursor,
     run: Run,
-    mut write: impl FnMut(&[Document]) -> Result<()>,
+    mut write: impl FnMut(&[Document]) -> Result<usize>,
 ) -> Result<()> {
     loop {
         let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -67,8 +68,8 @@ fn in_batches(
                 Flow::Stop
             })
         })?;
-        if !batch.is_empty() {
-            write(&batch)?;
+        while !batch.is_empty() {
+            batch.drain(..write(&batch)?);
         }
         if progress != Progress::Paused {
             return Ok(());
@@ -93,7 +94,12 @@ fn replace(
         access.write(run.cx, |txn| {
             let collection = staging.collection(txn)?;
             let mut writer = Writer::new(txn, collection).under(run.cx).expecting(batch.len());
-            batch.iter().try_for_each(|document| writer.insert(&finish_insert(document, true)?))
+            let mut written = 0;
+            while let Some(document) = batch.get(written).filter(|_| !writer.txn.is_full()) {
+                writer.insert(&finish_insert(document, true)?)?;
+                written += 1;
+            }
+            Ok(written)
         })
     });
     let renamed = filled.and_then(|()| {
@@ -187,10 +193,11 @@ fn merge_batch(
     batch: &[Document],
     access: &mut Access,
     cx: &Context,
-) -> Result<()> {
-    let failure = access.write(cx, |txn| {
-        let mut failure = None;
-        for document in batch {
+) -> Result<usize> {
+    let (failure, written) = access.write(cx, |txn| {
+        let (mut failure, mut written) = (None, 0);
+        while let Some(document) = batch.get(written).filter(|_| !txn.is_full()) {
+            written += 1;
             cx.check()?;
             match merge_one(merge, target, document, txn, cx) {
                 Err(fault) if ends_attempt(&fault) => return Err(fault),
@@ -200,9 +207,9 @@ fn merge_batch(
                 Ok(()) => {}
             }
         }
-        Ok(failure)
+        Ok((failure, written))
     })?;
-    failure.map_or(Ok(()), Err)
+    failure.map_or(Ok(written), Err)
 }
 
 fn explain_failure(fault: Error, merge: &Merge) -> Error {

@@ -12,6 +12,8 @@ use pulkdb_value::{Code, Error, Result, error};
 use crate::locks::Owner;
 use crate::{Engine, Index};
 
+const FULL_BYTES: usize = 6 << 20;
+
 /// What one operation has examined, for `explain`, the slow log and the profiler.
 #[derive(Default)]
 pub struct Examined {
@@ -76,6 +78,11 @@ impl Txn {
     /// The last commit that this view includes.
     pub fn position(&self) -> Position {
         self.store.position()
+    }
+
+    /// Whether a write of many documents should commit what it has. Their index entries can far exceed them.
+    pub(crate) fn is_full(&self) -> bool {
+        self.owner.is_none() && self.store.size() >= FULL_BYTES
     }
 
     pub(crate) fn get(&self, space: Space, key: &[u8]) -> Result<Option<Bytes>> {

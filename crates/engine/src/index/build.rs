@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use pulkdb_pipeline::{Source, share_out};
 use pulkdb_storage::Direction;
-use pulkdb_value::{Code, Context, Document, Namespace, Result, bail, display, ensure, error};
+use pulkdb_value::{Code, Context, Document, Namespace, Reservation, Result, bail, display, ensure, error};
 
 use super::{Entries, Index, spec};
 use crate::records::{record_id, record_key};
@@ -213,13 +213,13 @@ impl Build<'_> {
     }
 
     /// Indexes the next documents, and returns the record to go on from.
-    fn index_batch(&self, txn: &mut Txn, cx: &Context, last: u64) -> Result<u64> {
+    fn index_batch(&mut self, txn: &mut Txn, cx: &Context, last: u64) -> Result<u64> {
         txn.writable(self.namespace)?;
         let before = self.collection(txn)?;
         let (mut rows, mut bytes, room) = (Vec::new(), 0, BATCH_BYTES.min(txn.working_memory()));
         let (start, end) = (record_key(self.next), record_key(last));
         let range = (Bound::Included(&start[..]), Bound::Included(&end[..]));
-        let finished = txn.visit(before.records, range, Direction::Forward, |key, value| {
+        let mut finished = txn.visit(before.records, range, Direction::Forward, |key, value| {
             bytes += value.len() + ENTRY_BYTES * self.spaces.len();
             rows.push((record_id(key), Document::from_stored(value)));
             cx.check().map(|()| rows.len() < self.batch && bytes < room)
@@ -230,24 +230,24 @@ impl Build<'_> {
             .collect();
         let divide =
             |threads: usize| Ok(rows.chunks(rows.len().div_ceil(threads).max(PARALLEL_DOCUMENTS)).collect());
-        let gathered = share_out(cx, divide, |rows: &[(u64, Document)], _| {
-            let gather = |&slot: &usize| {
-                let mut entries = Entries::default();
-                for (record, document) in rows {
-                    cx.check()?;
-                    entries.add(slot, &before.indexes[slot], *record, document, cx)?;
-                }
-                entries.sort().map(|()| entries)
-            };
-            slots.iter().map(gather).collect::<Result<Vec<_>>>()
-        });
+        let gathered =
+            share_out(cx, divide, |rows, parts| gather(&before, &slots, rows, 2 * room / parts, cx));
+        let mut parts = gathered.map_err(|fault| fault.context(failure(&before)))?;
+        // The batch ends with the first part that was cut short.
+        if let Some(cut) = parts.iter().position(|part| !part.is_whole) {
+            parts.truncate(cut + 1);
+            rows.truncate(parts.iter().map(|part| part.rows).sum());
+            (self.batch, finished) = (rows.len(), false);
+        }
+        let mut reservation = Reservation::default();
+        reservation.note(parts.iter().flat_map(|part| &part.entries).map(Entries::weight).sum());
 
         let mut collection = Collection::clone(&before);
         let mut changed = finished;
         let merge = |all: Vec<Entries>, part| -> Result<Vec<_>> {
             all.into_iter().zip(part).map(|(all, part)| all.merge(part)).collect()
         };
-        let mut parts = gathered.map_err(|fault| fault.context(failure(&before)))?.into_iter();
+        let mut parts = parts.into_iter().map(|part| part.entries);
         let first = parts.next().unwrap_or_default();
         for entries in parts.try_fold(first, merge)? {
             for (slot, arrays) in entries.arrays() {
@@ -268,6 +268,35 @@ impl Build<'_> {
         }
         Ok(rows.last().filter(|_| !finished).map_or(last + 1, |(record, _)| (record + 1).min(last)))
     }
+}
+
+/// The sorted entries of some documents, for each index.
+struct Part {
+    entries: Vec<Entries>,
+    rows: usize,
+    is_whole: bool,
+}
+
+/// Stops early once the entries take more than `room`, as a document can have any number.
+fn gather(
+    collection: &Collection,
+    slots: &[usize],
+    rows: &[(u64, Document)],
+    room: usize,
+    cx: &Context,
+) -> Result<Part> {
+    let (mut entries, mut done) = (Vec::from_iter(slots.iter().map(|_| Entries::default())), 0);
+    while let Some((record, document)) = rows.get(done)
+        && entries.iter().map(Entries::weight).sum::<usize>() <= room
+    {
+        cx.check()?;
+        for (&slot, entries) in slots.iter().zip(&mut entries) {
+            entries.add(slot, &collection.indexes[slot], *record, document, cx)?;
+        }
+        done += 1;
+    }
+    entries.iter_mut().try_for_each(Entries::sort)?;
+    Ok(Part { entries, rows: done, is_whole: done == rows.len() })
 }
 
 fn write_entries(txn: &mut Txn, cx: &Context, collection: &Collection, entries: &Entries) -> Result<()> {

@@ -10,6 +10,8 @@ use crate::records::record_key;
 const MAX_BYTES: usize = 256 << 20;
 /// Keys go on to the transaction, the journal and the store.
 const COPIES: usize = 4;
+/// For sorting an entry, and for its place in a leaf.
+const SPAN_BYTES: usize = 96;
 /// Under a collation, a longer key is slow to make.
 const LONG_KEY: usize = 16 << 10;
 
@@ -56,6 +58,11 @@ impl Entries {
         self.spans.iter().map(|span| span.entry(&self.bytes))
     }
 
+    /// About what they take on their way from documents to the store.
+    pub fn weight(&self) -> usize {
+        COPIES * self.bytes.len() + SPAN_BYTES * self.spans.len()
+    }
+
     /// For each index that met arrays, where each of its fields met them.
     pub fn arrays(&self) -> &[(usize, Arrays)] {
         &self.arrays
@@ -86,7 +93,7 @@ impl Entries {
         }
         let (first, start) = (self.spans.len(), self.bytes.len());
         let mut arrays = smallvec::from_elem(ArrayDepths::default(), index.fields.len());
-        let mut reservation = Reservation::default();
+        let (mut reservation, weight) = (Reservation::default(), self.weight());
         index.visit_keys(document, &mut arrays, &mut |values, point| {
             let before = self.bytes.len();
             let fields = |out: &mut Vec<u8>| index.encode_fields(values, out);
@@ -105,7 +112,7 @@ impl Entries {
                 index.name,
                 MAX_BYTES >> 20
             );
-            reservation.set(COPIES * (self.bytes.len() - start))?;
+            reservation.set(self.weight() - weight)?;
             if self.bytes.len() - before > LONG_KEY { cx.check_now() } else { cx.check() }
         })?;
         if self.spans.len() > first + 1 {

@@ -19,6 +19,7 @@ use crate::{Index, Txn};
 
 const FIRST_BATCH: u64 = 32;
 const MAX_BATCH: usize = 512;
+const MAX_BATCH_BYTES: usize = 1 << 20;
 
 pub(super) struct IndexScan {
     target: Target,
@@ -163,7 +164,7 @@ impl IndexScan {
                 keys.extend_from_slice(key);
                 let (key, covered) = (keys.len() - key.len()..keys.len(), partial.filter(|_| !self.fetches));
                 hits.push(Hit { key, record, examined: std::mem::take(&mut examined), covered, matched });
-                Ok(hits.len() < wanted)
+                Ok(hits.len() < wanted && keys.len() < MAX_BATCH_BYTES)
             })?;
             if !ended {
                 return Ok(None);

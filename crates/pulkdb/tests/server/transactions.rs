@@ -5,7 +5,7 @@ use std::thread;
 
 use pulkdb::Config;
 use pulkdb_testkit::{Client, ServerProcess, batch_of, parse};
-use pulkdb_value::{Binary, Document, Value, array, doc};
+use pulkdb_value::{Array, Binary, Document, Value, array, doc};
 
 use crate::support::{BINARY, eventually, operation, start};
 
@@ -166,6 +166,22 @@ fn retries_apply_once_across_a_crash() {
     assert!(commit_again(committed).get("ok").is_truthy());
     assert_eq!(commit_again(open).get("code"), Value::Int(251));
     assert_eq!(balances(&client.query(DB, &parse("{find: 'accounts'}")).unwrap()), [101, 102]);
+}
+
+#[test]
+fn an_insert_whose_keys_fill_many_commits_is_retried_once() {
+    let (_server, mut client) = start(Config::in_memory());
+    client.run(DB, &parse("{createIndexes: 'c', indexes: [{key: {text: 1, list: 1}, name: 'i'}]}")).unwrap();
+    let document = |id| doc! { "_id": id, "text": "x".repeat(10_000), "list": Array::from_iter(0..100) };
+    let documents = Array::from_iter((0..30).chain([7]).chain(30..40).map(document));
+    let insert = doc! { "insert": "c", "documents": documents, "ordered": false };
+    let insert = insert.with("lsid", doc! { "id": Binary::random_uuid() }).with("txnNumber", 1_i64);
+    let [first, again] = [(); 2].map(|()| client.reply(DB, &insert).unwrap());
+    let errors = first.get("writeErrors").into_array().unwrap();
+    assert_eq!((first.get("n"), errors.len()), (Value::Int(40), 1));
+    assert_eq!(errors.get(0).into_document().unwrap().get("index"), Value::Int(30));
+    assert_eq!((again.get("n"), again.get("writeErrors")), (first.get("n"), errors.into()));
+    assert!(client.run(DB, &doc! { "validate": "c" }).unwrap().get("valid").is_truthy());
 }
 
 #[test]

@@ -124,7 +124,11 @@ impl Leaf {
 
     /// The memory taken by one entry.
     pub fn entry_bytes(&self, at: usize) -> usize {
-        Self::bytes_for(self.key(at), self.value(at).bytes().unwrap_or_default())
+        /// Few such keys fit in a leaf, so their copies in the branches above weigh as much or more.
+        const LONG_KEY: usize = 1 << 10;
+        let key = self.key(at);
+        let copies = if key.len() > LONG_KEY { 2 * key.len() } else { 0 };
+        Self::bytes_for(key, self.value(at).bytes().unwrap_or_default()) + copies
     }
 
     pub fn bytes_for(key: &[u8], value: &[u8]) -> usize {

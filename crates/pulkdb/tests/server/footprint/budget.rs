@@ -4,7 +4,7 @@ use std::thread;
 
 use fastrand::Rng;
 use pulkdb_testkit::{Client, Request, Result, ServerProcess, batch_of, parse};
-use pulkdb_value::{Binary, Code, Value, array, doc};
+use pulkdb_value::{Array, Binary, Code, Value, array, doc};
 
 use super::{DB, MB, counted, load, memory, setting};
 use crate::support::{BINARY, Commands, code_of, cursor_id, starting_transaction};
@@ -161,6 +161,31 @@ fn resident_memory_stays_within_the_budget_with_large_documents() -> Result<()> 
 #[ignore = "takes minutes"]
 fn resident_memory_stays_within_the_budget_with_small_documents() -> Result<()> {
     exercise(1 << 10)
+}
+
+#[test]
+fn resident_memory_stays_within_the_budget_when_keys_far_exceed_their_documents() -> Result<()> {
+    const COUNT: i32 = 200;
+    let watched = Watched::start()?;
+    let client = &mut watched.server.connect()?;
+    let document = |n| doc! { "_id": n, "text": format!("{n:10000}"), "list": Array::from_iter(0..100) };
+    let documents = Vec::from_iter((0..COUNT).map(document));
+    let index =
+        |name| format!("{{createIndexes: '{name}', indexes: [{{key: {{text: 1, list: 1}}, name: 'i'}}]}}");
+    client.insert(DB, "c", &documents)?;
+    for name in ["c", "more"] {
+        client.ok(DB, &index(name));
+    }
+    watched.assert_within("building an index of large keys");
+    client.insert(DB, "more", &documents)?;
+    client.ok(DB, "{delete: 'more', deletes: [{q: {}, limit: 0}]}");
+    client.ok(DB, "{aggregate: 'c', pipeline: [{$merge: 'more'}], cursor: {}}");
+    watched.assert_within("writing large keys");
+    for name in ["c", "more"] {
+        let keys = client.ok(DB, &format!("{{validate: '{name}'}}")).get("keysPerIndex");
+        assert_eq!(keys, doc! { "_id_": COUNT, "i": 100 * COUNT }.into());
+    }
+    Ok(())
 }
 
 #[test]
