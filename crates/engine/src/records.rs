@@ -7,7 +7,7 @@
 use std::sync::{Arc, LazyLock};
 
 use pulkdb_storage::{Direction, EVERYTHING, Totals};
-use pulkdb_value::{Context, Document, Result, Row, ValueRef, key};
+use pulkdb_value::{Context, Document, Reservation, Result, Row, ValueRef, key};
 
 use smallvec::SmallVec;
 
@@ -15,6 +15,8 @@ use crate::changes::{EventKind, Notes};
 use crate::index::Entries;
 use crate::{Collection, Txn};
 
+/// A document is copied to the transaction, to a page and to its compressed form, and by sled.
+const COPIES: usize = 4;
 /// Record ids are taken from the store this many at a time at most.
 const MAX_RESERVATION: u64 = 1024;
 
@@ -184,6 +186,7 @@ impl<'a> Writer<'a> {
     ) -> Result<()> {
         let admitted = if self.collection.is_plain() { None } else { self.admit(old, new)? };
         let new = admitted.as_ref().or(new);
+        Reservation::expect(COPIES * new.map_or(0, Document::size));
         self.gather_entries(record, old, new)?;
         self.claim(old.map(|_| record))?;
         if let Some(document) = new {

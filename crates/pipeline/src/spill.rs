@@ -53,7 +53,11 @@ impl Holding {
     #[inline]
     pub fn is_full(&mut self, bytes: usize) -> Result<bool> {
         match self.may_spill {
-            _ if bytes > self.room => Ok(true),
+            _ if bytes > self.room => {
+                // Its last row may be far larger than the room, and the next as large.
+                Reservation::expect(2 * bytes);
+                Ok(true)
+            }
             true => Ok(self.reservation.outgrows_share(bytes)),
             // Tables and lists grow in steps, which the stages do not count.
             false => self.reservation.set(bytes + bytes / 2).map(|()| false),

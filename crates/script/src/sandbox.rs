@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pulkdb_value::{Code, Context, Document, Error, Result, Str, Value, ensure, error};
+use pulkdb_value::{Code, Context, Document, Error, Reservation, Result, Str, Value, ensure, error};
 use rquickjs::function::{Func, Rest, This};
 use rquickjs::{Coerced, Ctx, Function, Persistent, Runtime, Value as JsValue};
 use unicode_normalization::UnicodeNormalization;
@@ -64,6 +64,7 @@ struct Call {
 struct Emitted {
     pairs: Vec<(Value, Value)>,
     size: usize,
+    reservation: Reservation,
 }
 
 impl Sandbox {
@@ -234,7 +235,7 @@ impl Call {
 
     fn emit(&self, arguments: Vec<Value>) -> Result<()> {
         let mut emitted = self.emitted.borrow_mut();
-        let Emitted { pairs, size } =
+        let Emitted { pairs, size, reservation } =
             emitted.as_mut().ok_or_else(|| error!(9712400, "Misplaced call to 'emit'"))?;
         let [key, value]: [Value; 2] =
             arguments.try_into().map_err(|_| error!(31220, "emit takes 2 args"))?;
@@ -245,7 +246,7 @@ impl Call {
             "Size of emitted values exceeds the set size limit of {EMIT_LIMIT} bytes"
         );
         pairs.push((if key.is_nullish() { Value::Null } else { key }, value));
-        Ok(())
+        reservation.set(*size)
     }
 }
 

@@ -87,6 +87,12 @@ impl Reservation {
         Self::default().set(bytes)
     }
 
+    /// Has room made for this much, which is about to be used briefly and cannot be refused.
+    #[inline]
+    pub fn expect(bytes: usize) {
+        Self::default().note(bytes);
+    }
+
     /// [`Reservation::set`] for memory that cannot be refused.
     #[inline]
     pub fn note(&mut self, bytes: usize) {

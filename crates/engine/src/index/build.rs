@@ -239,8 +239,7 @@ impl Build<'_> {
             rows.truncate(parts.iter().map(|part| part.rows).sum());
             (self.batch, finished) = (rows.len(), false);
         }
-        let mut reservation = Reservation::default();
-        reservation.note(parts.iter().flat_map(|part| &part.entries).map(Entries::weight).sum());
+        Reservation::expect(parts.iter().flat_map(|part| &part.entries).map(Entries::weight).sum());
 
         let mut collection = Collection::clone(&before);
         let mut changed = finished;

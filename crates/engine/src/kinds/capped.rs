@@ -3,9 +3,12 @@
 //! A new record takes the id after the last one. Two inserts therefore conflict and commit in turn, so the
 //! totals that eviction reads are exact, and nothing ever appears behind a tailable cursor.
 
+use std::ops::Bound;
+
 use pulkdb_storage::{Direction, Totals};
 use pulkdb_value::{Binary, Code, Context, Document, Namespace, Result, Row, doc, ensure};
 
+use crate::records::{record_id, record_key};
 use crate::{Access, Collection, EventKind, Txn, Writer};
 
 /// Evictions in one commit of [`trim`].
@@ -55,23 +58,34 @@ impl Writer<'_> {
 
     /// Drops up to `limit` of the oldest documents, and tells whether the rest fit.
     fn evict(&mut self, limit: usize) -> Result<bool> {
+        let mut next = 0;
         for _ in 0..limit {
             let totals = self.txn.collection_totals(&self.collection)?;
             if !self.collection.cap.is_some_and(|cap| cap.is_exceeded(totals)) {
                 return Ok(true);
             }
-            let Some((record, oldest)) = self.oldest(totals.entries as u64)? else { return Ok(true) };
+            let Some((record, oldest)) = self.oldest(totals.entries as u64, next)? else { return Ok(true) };
             self.change(record, Some(&oldest), None, None)?;
+            next = record + 1;
         }
         Ok(false)
     }
 
     /// Counts back from the last record where it can, as a scan would wade through all recent evictions.
-    fn oldest(&self, count: u64) -> Result<Option<(u64, Document)>> {
+    /// No record comes before `next`.
+    fn oldest(&self, count: u64, next: u64) -> Result<Option<(u64, Document)>> {
         let read = |record| Ok(self.txn.record(&self.collection, record)?.map(|document| (record, document)));
         let counted = (self.last_record()? + 1).saturating_sub(count);
         match (counted >= self.collection.unbroken_from).then(|| read(counted)) {
-            None | Some(Ok(None)) => read(self.txn.end_record(&self.collection, Direction::Forward)?),
+            None | Some(Ok(None)) => {
+                let (start, mut first) = (record_key(next), None);
+                let range = (Bound::Included(&start[..]), Bound::Unbounded);
+                self.txn.visit(self.collection.records, range, Direction::Forward, |key, value| {
+                    first = Some((record_id(key), Document::from_stored(value)));
+                    Ok(false)
+                })?;
+                Ok(first)
+            }
             Some(found) => found,
         }
     }
