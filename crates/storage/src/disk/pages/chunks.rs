@@ -86,6 +86,8 @@ impl Chunks {
             let mut bytes = Vec::new();
             for id in ids.clone() {
                 let Some(chunk) = db.get(key(id, 0))? else { break };
+                // All but the last are as long as the first.
+                bytes.reserve_exact(if id == ids.start { chunk.len() * (ids.end - id) as usize } else { 0 });
                 bytes.extend_from_slice(&chunk);
                 touch(db, id, chunk.len())?;
             }

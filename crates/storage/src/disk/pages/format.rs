@@ -42,9 +42,13 @@ pub(crate) fn encode(page: &Leaf) -> Vec<u8> {
     }
     let contents = plain.len();
     lengths.iter().for_each(|column| plain.extend_from_slice(column));
-    let mut out = Vec::with_capacity(plain.len() + 40);
-    [count, bytes, tail, contents, plain.len()].into_iter().for_each(|len| put_number(&mut out, len as u64));
-    put_bytes(&mut out, &lz4_flex::block::compress(&plain));
+    let (sizes, compressed) =
+        ([count, bytes, tail, contents, plain.len()], lz4_flex::block::compress(&plain));
+    // A page may hold 16 MB, so no more than two copies of it stand at once.
+    drop(plain);
+    let mut out = Vec::with_capacity(compressed.len() + 40);
+    sizes.into_iter().for_each(|len| put_number(&mut out, len as u64));
+    put_bytes(&mut out, &compressed);
     out
 }
 
