@@ -21,6 +21,9 @@ impl KeySet {
     pub fn insert(&mut self, value: ValueRef, collation: Option<&Collation>) -> Result<bool> {
         let start = self.keys.len();
         key::encode(value, collation, &mut self.keys);
+        if self.starts.len() == self.starts.capacity() {
+            Reservation::check(2 * self.starts.allocation_size())?;
+        }
         let (keys, new) = (&self.keys, &self.keys[start..]);
         let hash = |at: &usize| self.hasher.hash_one(&keys[*at..][..key::size(&keys[*at..], false)]);
         // No key is a prefix of another.
@@ -31,6 +34,7 @@ impl KeySet {
                 return Ok(false);
             }
         }
-        self.reservation.set(self.keys.capacity() + self.starts.allocation_size()).map(|()| true)
+        // The keys are copied when they outgrow their buffer.
+        self.reservation.set(2 * self.keys.len() + self.starts.allocation_size()).map(|()| true)
     }
 }

@@ -174,7 +174,8 @@ impl Frontier {
         Context::check_current()?;
         if self.met.insert(value, collation)? {
             self.values.push(value.to_value());
-            self.bytes += size_of::<Value>() + value.size();
+            // The list is copied as it grows, and the allocator keeps its earlier buffers for a while.
+            self.bytes += 2 * size_of::<Value>() + value.size();
         }
         self.reservation.set(self.bytes)
     }

@@ -44,6 +44,8 @@ impl Seat {
             let turn = self.intake.permits.clone().acquire_many_owned((bytes >> 20) as u32);
             self.permit = Box::pin(tokio::time::timeout(PATIENCE, turn)).await.ok().and_then(Result::ok);
             self.request = bytes;
+            // Its buffer grows by copying, so room is made for twice as much.
+            self.reservation.note(2 * bytes);
             self.reservation.note(bytes);
         }
     }

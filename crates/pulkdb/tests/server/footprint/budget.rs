@@ -69,7 +69,7 @@ fn resident_memory_stays_within_the_budget() -> Result<()> {
     Ok(())
 }
 
-/// Stages that give a row for each document. `key` and `next` are indexed, and `next` leads to every document.
+/// Stages that give a row for each document. `key` and `next` are indexed.
 const READS: &[&str] = &[
     "{$match: {key: {$gte: 0}}}",
     "{$match: {$or: [{next: {$gte: 0}}, {_id: 0}]}}",
@@ -78,8 +78,6 @@ const READS: &[&str] = &[
     "{$sort: {group: 1}}, {$skip: 0}",
     "{$group: {_id: '$key', noise: {$last: '$noise'}}}",
     "{$setWindowFields: {sortBy: {_id: 1}, output: {other: {$shift: {output: '$noise', by: 1}}}}}",
-    "{$match: {_id: 0}}, {$graphLookup: {from: 'c', startWith: 0, connectFromField: 'next', connectToField: '_id', as: 'x'}}, \
-     {$unwind: '$x'}, {$replaceWith: '$x'}",
 ];
 
 /// Runs each kind of operation whose memory could grow with the data, on documents of this size.
@@ -110,6 +108,20 @@ fn exercise(document_bytes: u64) -> Result<()> {
         assert_eq!(counted(client, &format!("{stages}, {whole}")), Value::Int(count as i32), "{stages}");
         watched.assert_within(stages);
     }
+
+    // `next` makes a binary tree of all the documents. A walk cannot spill what it has met, so a long one is refused.
+    let walk = |depth| {
+        let links = "from: 'c', startWith: 0, connectFromField: 'next', connectToField: '_id', as: 'x'";
+        format!("{{$match: {{_id: 0}}}}, {{$graphLookup: {{{links}, maxDepth: {depth}}}}}, {{$unwind: '$x'}}")
+    };
+    assert_eq!(counted(client, &walk(17)), Value::Int(count.min((1 << 18) - 1) as i32));
+    let longest = format!("{{aggregate: 'c', pipeline: [{}, {{$count: 'n'}}], cursor: {{}}}}", walk(64));
+    let reply = client.reply(DB, &parse(&longest))?;
+    assert!(
+        Code(code_of(&reply)) == Code::ExceededMemoryLimit
+            || batch_of(&reply) == [doc! { "n": count as i32 }]
+    );
+    watched.assert_within("walking a graph");
 
     let some = |megabytes: i64| format!("{{_id: {{$lt: {}}}}}", megabytes * per_megabyte);
     let join = "{$limit: 3}, {$lookup: {from: 'c', localField: 'noise', foreignField: 'noise', as: 'x'}}, {$unwind: '$x'}";
