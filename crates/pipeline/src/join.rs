@@ -123,7 +123,8 @@ impl Join {
                     known.push(place);
                 }
             })?;
-            fits = reservation.set(bytes + table_bytes(&places)).is_ok();
+            // Each long key and list is a block of its own, which the allocator rounds up.
+            fits = reservation.set(2 * bytes + table_bytes(&places)).is_ok();
             rows.push(row, run).map(|()| if fits { Flow::Continue } else { Flow::Stop })
         })?;
         rows.flush()?;
