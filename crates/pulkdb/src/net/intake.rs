@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Smaller requests never wait.
 pub const LARGE_MESSAGE: usize = 1 << 20;
 /// The requests ahead may be stalled, or waiting for this client's transaction.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A permit stands for a megabyte.
 #[derive(Clone)]
@@ -44,9 +44,10 @@ impl Seat {
             let turn = self.intake.permits.clone().acquire_many_owned((bytes >> 20) as u32);
             self.permit = Box::pin(tokio::time::timeout(PATIENCE, turn)).await.ok().and_then(Result::ok);
             self.request = bytes;
-            // Its buffer grows by copying, so room is made for twice as much.
+            // The allocator may still hold the buffer of the request before it.
             self.reservation.note(2 * bytes);
             self.reservation.note(bytes);
+            self.intake.pool.make_room();
         }
     }
 

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use super::intake::Seat;
 
 const READ_SIZE: usize = 16 << 10;
-/// Memory is set aside for a message only as it arrives, in steps that start at this size.
+/// Memory is set aside for all of a message only once this much of it has arrived.
 const FIRST_RESERVATION: usize = 1 << 20;
 /// A client that moves no byte for this long, in the middle of a message, is dropped.
 const STALL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -51,11 +51,13 @@ impl<S: Socket> Stream<S> {
         while self.pending.len() < length {
             let missing = length - self.pending.len();
             if self.pending.len() == self.pending.capacity() {
-                if self.pending.len() >= FIRST_RESERVATION {
-                    self.seat.admit(length).await;
-                }
-                let mut larger =
-                    BytesMut::with_capacity(length.min(FIRST_RESERVATION.max(self.pending.len() * 16)));
+                let room = if self.pending.len() < FIRST_RESERVATION {
+                    length.min(FIRST_RESERVATION)
+                } else {
+                    length
+                };
+                self.seat.admit(room).await;
+                let mut larger = BytesMut::with_capacity(room);
                 larger.put_slice(&self.pending);
                 self.pending = larger;
             }
