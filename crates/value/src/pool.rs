@@ -1,7 +1,7 @@
 //! The memory that all the operations of a server share.
 //!
 //! Whatever grows with the data keeps a [`Reservation`] in the [`Pool`]. An owner that can spill, or hand on what
-//! it has, does so sooner as the pool fills, which leaves half of it to those that cannot. They are refused once
+//! it has, does so sooner as the pool fills, which leaves most of it to those that cannot. They are refused once
 //! it is full.
 
 use std::collections::HashMap;
@@ -111,16 +111,16 @@ impl Reservation {
         self.change(bytes).is_some_and(|bytes| self.resize(bytes, |_| usize::MAX) && bytes > self.share())
     }
 
-    /// What an owner that can spill may hold: a third of what the others leave of half the pool.
+    /// What an owner that can spill may hold: half of what the others leave of a quarter of the pool.
     pub fn share(&mut self) -> usize {
         let own = self.bytes;
-        let left = |pool: &Pool| (pool.limit / 2).saturating_sub(pool.held().saturating_sub(own));
-        self.pool().map_or(usize::MAX, |pool| LEAST_SHARE.max(left(pool) / 3))
+        let left = |pool: &Pool| (pool.limit / 4).saturating_sub(pool.held().saturating_sub(own));
+        self.pool().map_or(usize::MAX, |pool| LEAST_SHARE.max(left(pool) / 2))
     }
 
-    /// Whether it has had to visit the pool, and over half of that is taken.
+    /// Whether it has had to visit the pool, and over a quarter of that is taken.
     pub fn is_crowded(&self) -> bool {
-        self.pool.as_ref().is_some_and(|pool| self.bytes > 0 && pool.held() > pool.limit / 2)
+        self.pool.as_ref().is_some_and(|pool| self.bytes > 0 && pool.held() > pool.limit / 4)
     }
 
     /// [`Reservation::set`], however small the change.
@@ -200,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn owners_that_spill_leave_half_to_the_others() {
+    fn owners_that_spill_leave_most_to_the_others() {
         let pool = Pool::new(128 * MB);
         let fill = |_| {
             let mut owner = pool.reserve();
@@ -209,8 +209,8 @@ mod tests {
             owner
         };
         let owners = Vec::from_iter((0..12).map(fill));
-        assert!(owners[0].bytes > 20 * MB && owners[11].bytes == LEAST_SHARE);
-        assert!(pool.held() <= 64 * MB);
+        assert!(owners[0].bytes == 16 * MB && owners[11].bytes == LEAST_SHARE);
+        assert!(pool.held() <= 36 * MB);
     }
 
     #[test]
