@@ -24,7 +24,7 @@ python_files = [path for path in files if path.suffix == ".py"]
 javascript_files = [path for path in files if path.suffix in {".js", ".mjs", ".cjs"}]
 
 python_tools = install.venv("lint", "ruff==0.17.9", "mypy==2.5.0", *install.REQUIREMENTS)
-oxlint = install.npm("oxlint", "oxlint@1.101.0") / ".bin/oxlint"
+oxlint = install.node_modules() / ".bin/oxlint"
 install.debian("shellcheck")
 
 commands: list[list[str | Path]] = [

@@ -12,10 +12,6 @@ BASICS = ["crud", "bulk", "gridfs"]
 EVERYTHING = [*BASICS, "transaction", "change stream"]
 
 
-def node_drivers():
-    return install.npm("drivers", "mongodb@8.0.0", "mongoose@9.15.1")
-
-
 def debian_drivers():
     go = ["golang-go", "golang-mongodb-mongo-driver-dev", "golang-gopkg-mgo.v2-dev"]
     install.debian(*go, "ruby-mongo", "libmongodb-java", "default-jdk-headless")
@@ -34,7 +30,7 @@ def rust_build():
     return cargo.build("--locked", "--target-dir", install.CACHE / "rust", cwd=PROGRAMS / "rust")
 
 
-INSTALLS = [node_drivers, debian_drivers, rust_build]
+INSTALLS = [install.node_modules, debian_drivers, rust_build]
 
 
 def test_pymongo(server):
@@ -43,7 +39,7 @@ def test_pymongo(server):
 
 @pytest.mark.parametrize("program", ["node", "mongoose"])
 def test_javascript(server, program):
-    output = run(install.node(), PROGRAMS / f"{program}.js", server.uri, env={"NODE_PATH": node_drivers()})
+    output = run(install.node(), PROGRAMS / f"{program}.js", server.uri, env={"NODE_PATH": install.node_modules()})
     assert output.splitlines() == EVERYTHING
 
 

@@ -5,15 +5,11 @@ from support import PROGRAMS, install
 from support.process import run
 
 
-def memory_server():
-    return install.npm("memory-server", "mongodb-memory-server-core@12.1.0")
-
-
 def pytest_mongo():
     return install.venv("pytest-mongo", "pytest-mongo==6.0.0") / "pytest"
 
 
-INSTALLS = [memory_server, pytest_mongo]
+INSTALLS = [install.node_modules, pytest_mongo]
 
 PYTEST_MONGO_TESTS = """
 import pytest
@@ -36,7 +32,7 @@ def test_starts_clean(mongodb, turn):
     ],
 )
 def test_memory_server(binary, mode, steps):
-    env = {"NODE_PATH": memory_server(), "MONGOMS_SYSTEM_BINARY": binary, "MONGOMS_RUNTIME_DOWNLOAD": "false"}
+    env = {"NODE_PATH": install.node_modules(), "MONGOMS_SYSTEM_BINARY": binary, "MONGOMS_RUNTIME_DOWNLOAD": "false"}
     assert run(install.node(), PROGRAMS / "memory-server.js", mode, env=env).splitlines() == [*steps, "stopped"]
 
 

@@ -13,7 +13,7 @@ import pytest
 from support import REPOSITORY, cargo, install, recipes
 from support.process import run
 from support.server import Server, wait_until
-from test_drivers import node_drivers, rust_build
+from test_drivers import rust_build
 
 MISSING_INDEX = """
 import pytest
@@ -48,11 +48,7 @@ def python_tools():
     return install.venv("wheel-tools", "maturin==1.17.3", "pytest-xdist==3.9.0", *install.REQUIREMENTS)
 
 
-def typescript():
-    return install.npm("typescript", "typescript@7.1.2") / ".bin/tsc"
-
-
-INSTALLS = [python_tools, typescript, node_drivers, rust_build]
+INSTALLS = [python_tools, install.node_modules, rust_build]
 
 
 def test_cargo_install(tmp_path):
@@ -127,7 +123,7 @@ def node_project(tmp_path_factory):
     run("npm", "pack", "--pack-destination", directory, cwd=REPOSITORY / "packages/npm", env=env, timeout=1800)
     (directory / "package.json").write_text("{}")
     run("npm", "install", "--offline", "--no-audit", next(directory.glob("*.tgz")), cwd=directory, env=env)
-    (directory / "node_modules/mongodb").symlink_to(node_drivers() / "mongodb")
+    (directory / "node_modules/mongodb").symlink_to(install.node_modules() / "mongodb")
     return directory
 
 
@@ -173,4 +169,5 @@ def test_node_types(node_project):
         "// @ts-expect-error\n"
         'await start({ port: "1" });\n'
     )
-    run(install.node(), typescript(), "--noEmit", "--strict", "--module", "nodenext", "use.mts", cwd=node_project)
+    tsc = install.node_modules() / ".bin/tsc"
+    run(install.node(), tsc, "--noEmit", "--strict", "--module", "nodenext", "use.mts", cwd=node_project)

@@ -12,12 +12,13 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from . import CLIENTS
-from .process import run
+from .process import ProgramError, run
 
 CACHE = Path(os.environ.get("PULKDB_CLIENTS_CACHE", CLIENTS / ".cache")).resolve()
 REQUIREMENTS = (CLIENTS / "requirements.txt").read_text().split()
@@ -32,13 +33,29 @@ def locked(name: str) -> Iterator[None]:
         yield
 
 
+def persist(download: Callable[[], object]) -> None:
+    """Tries again after a failure, as registries have their bad moments."""
+    for pause in (5, 30):
+        try:
+            download()
+            return
+        except ProgramError as error:
+            print(f"{error}\nTrying again in {pause} s.", file=sys.stderr)
+            time.sleep(pause)
+    download()
+
+
 def once(name: str, recipe: object, install: Callable[[Path], object]) -> Path:
     """The directory that `install` fills, unless it did so before for an equal `recipe`."""
     directory = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
+
+    def attempt() -> None:
+        shutil.rmtree(directory, ignore_errors=True)
+        install(directory)
+
     with locked(directory.name):
         if not (directory / ".installed").exists():
-            shutil.rmtree(directory, ignore_errors=True)
-            install(directory)
+            persist(attempt)
             (directory / ".installed").touch()
     return directory
 
@@ -62,8 +79,9 @@ def debian(*packages: str) -> None:
         states = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
         if states != ["installed"] * len(packages):
             apt = [*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600"]
-            run(*apt, "update")
-            run(*apt, "install", "--no-install-recommends", *packages, env={"DEBIAN_FRONTEND": "noninteractive"})
+            env = {"DEBIAN_FRONTEND": "noninteractive"}
+            persist(lambda: run(*apt, "update"))
+            persist(lambda: run(*apt, "install", "--no-install-recommends", *packages, env=env))
 
 
 def venv(name: str, *requirements: str) -> Path:
@@ -99,15 +117,18 @@ def node() -> Path:
     return Path(program)
 
 
-def npm(name: str, *packages: str) -> Path:
-    """A `node_modules` directory with these packages. Their install scripts do not run."""
+def node_modules() -> Path:
+    """The npm packages, exactly as `package-lock.json` has them. Their install scripts do not run."""
+    files = {name: (CLIENTS / name).read_text() for name in ("package.json", "package-lock.json")}
 
     def install(directory: Path) -> None:
         node()
-        options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-        run("npm", "install", *options, "--prefix", directory, *packages)
+        directory.mkdir()
+        for name, text in files.items():
+            (directory / name).write_text(text)
+        run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", cwd=directory)
 
-    return once(name, packages, install) / "node_modules"
+    return once("npm", files, install) / "node_modules"
 
 
 def database_tools() -> Path:

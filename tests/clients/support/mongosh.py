@@ -16,7 +16,7 @@ mongosh:
 
 def install() -> Path:
     """A launcher that has its own home directory and reads SETTINGS as the global configuration."""
-    program = [cache.node(), cache.npm("mongosh", "mongosh@2.14.4") / "mongosh/bin/mongosh.js"]
+    program = [cache.node(), cache.node_modules() / "mongosh/bin/mongosh.js"]
 
     def write_launcher(directory: Path) -> None:
         directory.mkdir()

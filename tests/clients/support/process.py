@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 
+class ProgramError(RuntimeError):
+    """A program exited with a status other than 0."""
+
+
 def run(
     *command: str | Path,
     env: Mapping[str, str | Path] | None = None,
@@ -26,5 +30,5 @@ def run(
         check=False,
     )
     if result.returncode != 0:
-        raise RuntimeError(f"{words} exited with {result.returncode}\n{result.stdout}{result.stderr}")
+        raise ProgramError(f"{words} exited with {result.returncode}\n{result.stdout}{result.stderr}")
     return result.stdout
