@@ -235,6 +235,13 @@ impl Leaf {
         self.slots.push(slot);
     }
 
+    /// [`Self::push`], with the value in the leaf's own buffer however long it is.
+    #[inline]
+    pub fn push_inline(&mut self, key: &[u8], value: &[u8]) {
+        let slot = self.write(key, value, value.len() as u32);
+        self.slots.push(slot);
+    }
+
     #[inline]
     pub fn insert(&mut self, at: usize, key: &[u8], value: Value) {
         let slot = self.append(key, value);
@@ -252,6 +259,11 @@ impl Leaf {
             Value::Borrowed(bytes) => (&[], self.share(Bytes::copy_from_slice(bytes))),
             Value::Shared(bytes) => (&[], self.share(bytes.clone())),
         };
+        self.write(key, inline, value)
+    }
+
+    #[inline]
+    fn write(&mut self, key: &[u8], inline: &[u8], value: u32) -> Slot {
         self.cover(key);
         let head = head(key, self.prefix_len);
         let slot = Slot { head, offset: self.data.len() as u32, key_len: key.len() as u32, value };

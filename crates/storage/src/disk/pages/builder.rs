@@ -122,21 +122,23 @@ impl<'a> Builder<'a> {
 
     #[inline]
     fn add(&mut self, height: u8, key: &[u8], value: Value) -> Result<()> {
-        let Some(bytes) = value.bytes().map(|value| Leaf::bytes_for(key, value)) else { return Ok(()) };
+        let Some(contents) = value.bytes() else { return Ok(()) };
+        let bytes = Leaf::bytes_for(key, contents);
         if self.levels.len() <= height.into() {
             self.levels.resize_with(usize::from(height) + 1, Level::default);
         }
         // A large value gets a leaf to itself, so that its neighbours come and go without it.
-        let alone = height == 0 && bytes >= PAGE_BYTES;
-        if alone {
+        if height == 0 && bytes >= PAGE_BYTES {
             self.flush(0)?;
+            let mut page = Leaf::default();
+            page.push(key, value);
+            return self.write(0, page);
         }
         let level = &mut self.levels[usize::from(height)];
-        level.filling.push(key, value);
+        // A cached page that shared the delta's values would keep the allocator from freeing those around them.
+        level.filling.push_inline(key, contents);
         level.filling_bytes += bytes;
-        if alone {
-            self.flush(0)?;
-        } else if level.filling_bytes >= PAGE_BYTES && level.filling.len() > 1 {
+        if level.filling_bytes >= PAGE_BYTES && level.filling.len() > 1 {
             let next =
                 Leaf::with_capacity(level.filling.len() + 8, level.filling.packed_bytes() + PAGE_BYTES / 8);
             level.filling_bytes = 0;
@@ -153,7 +155,8 @@ impl<'a> Builder<'a> {
         let Level { mut full, mut filling, filling_bytes } = take(level);
         if let Some(full) = full.as_mut().filter(|_| filling_bytes < PAGE_BYTES / 2) {
             let rest = take(&mut filling);
-            (0..rest.len()).for_each(|at| full.push(rest.key(at), rest.value(at)));
+            (0..rest.len())
+                .for_each(|at| full.push_inline(rest.key(at), rest.value(at).bytes().unwrap_or_default()));
         }
         full.into_iter()
             .chain([filling])
@@ -199,4 +202,24 @@ fn has_before(writes: &Cursor, end: Option<&[u8]>) -> bool {
 
 fn next_before<'a>(writes: &mut Cursor<'a>, end: Option<&[u8]>) -> Option<(&'a [u8], Value<'a>)> {
     if has_before(writes, end) { writes.next() } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cached_page_shares_only_a_value_that_fills_it() -> Result<()> {
+        let directory = tempfile::tempdir().unwrap();
+        let pages = Pages::new(directory.path().join("pages"), 0);
+        pages.cache_within(16 << 20, 0);
+        for (len, is_shared) in [(2000, false), (PAGE_BYTES, true)] {
+            let value = bytes::Bytes::from(vec![7; len]);
+            let mut builder = Builder::new(&pages, Access::Pass, 0);
+            builder.add(0, b"key", Value::Shared(&value))?;
+            let page = pages.load(builder.finish()?.unwrap().page, Access::Lookup)?;
+            assert_eq!((page.value(0).bytes(), value.is_unique()), (Some(&value[..]), !is_shared));
+        }
+        Ok(())
+    }
 }
