@@ -33,7 +33,7 @@ const RESERVATION: u64 = 384;
 const PROBE_BYTES: usize = 4 * SEGMENT_BYTES;
 
 enum Handle {
-    /// Opening takes 10 ms and 20 MB, so it waits until a page is needed.
+    /// Opening takes milliseconds, so it waits until a page is needed.
     Unopened,
     Open(sled::Db),
     Closed,
