@@ -15,6 +15,8 @@ use crate::{Engine, Examined, Txn};
 
 /// Conflicts after which a writer pauses, so that rivals for one document take turns.
 const EAGER_RETRIES: u32 = 8;
+/// Enough to number the steps of a command, which has at most 100,000 statements.
+const STEP_BITS: u32 = 20;
 
 pub struct Access {
     engine: Arc<Engine>,
@@ -122,11 +124,22 @@ impl Access {
     pub fn write_once<T: Receipt>(
         &mut self,
         cx: &Context,
+        work: impl FnMut(&mut Txn) -> Result<T>,
+    ) -> Result<T> {
+        self.write_part(cx, 0, work)
+    }
+
+    /// [`Access::write_once`] for a step that takes several commits, of which the earlier have dealt with `done`
+    /// documents. However it is divided, the step after it has the same number.
+    pub(crate) fn write_part<T: Receipt>(
+        &mut self,
+        cx: &Context,
+        done: usize,
         mut work: impl FnMut(&mut Txn) -> Result<T>,
     ) -> Result<T> {
         let Some(attempt) = self.attempt else { return self.write(cx, work) };
-        let (step, mut replayed) = (self.steps, None);
-        self.steps += 1;
+        self.steps += u32::from(done == 0);
+        let (step, mut replayed) = ((self.steps - 1) | (done as u32) << STEP_BITS, None);
         let output = self.write(cx, |txn| {
             if let Some(saved) = attempt.find(txn, step)? {
                 replayed = Some(txn.position());
@@ -140,11 +153,6 @@ impl Access {
         });
         self.committed = self.committed.max(replayed);
         output
-    }
-
-    /// Leaves out steps, so that the next has the same number however the work before it was divided.
-    pub(crate) fn skip_steps(&mut self, count: usize) {
-        self.steps += count as u32;
     }
 
     /// The results of up to `count` steps, done in one commit: `work` does one, or says that the commit is

@@ -10,11 +10,11 @@ use pulkdb_storage::{Direction, EVERYTHING, Space};
 use pulkdb_value::{Array, Binary, Code, Context, Document, Result, Value, bail, doc, time};
 
 use crate::staging::{Staging, is_abandoned};
+use crate::txn::COMMIT_BYTES;
 use crate::{Access, Collection, Engine, Txn};
 
 /// Keyed by the name of a [`Staging`].
 const MARKS: Space = 4;
-const COMMIT_BYTES: usize = 4 << 20;
 /// About what a small entry takes in a commit, beside its bytes.
 const ENTRY_BYTES: usize = 64;
 

@@ -3,11 +3,8 @@
 use pulkdb_query::finish_insert;
 use pulkdb_value::{Array, Context, Document, Error, Namespace, Result, Value, array, error};
 
-use crate::txn::ends_attempt;
+use crate::txn::{COMMIT_BYTES, COMMIT_DOCUMENTS, ends_attempt};
 use crate::{Access, BUCKETS_PREFIX, Receipt, Writer};
-
-const COMMIT_DOCUMENTS: usize = 1024;
-const COMMIT_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub struct InsertOptions {
@@ -64,9 +61,8 @@ pub fn insert(
         return insert_buckets(access, cx, namespace, documents, options.ordered);
     }
     let mut total = Inserted::default();
-    // A retry must divide the documents as the first attempt did. So a chunk's end depends on them alone, and a
-    // commit's receipt is kept under the place of its first document.
-    let (mut start, mut end) = (0, 0);
+    // A retry must divide the documents as the first attempt did. So each step's share depends on them alone.
+    let (mut first, mut start, mut end) = (0, 0, 0);
     while start < documents.len() && (total.errors.is_empty() || !options.ordered) {
         let mut bytes = 0;
         let fits = |document: &&Document| {
@@ -74,10 +70,11 @@ pub fn insert(
             bytes <= COMMIT_BYTES
         };
         if start == end {
+            first = start;
             end += documents[start..].iter().take(COMMIT_DOCUMENTS).take_while(fits).count().max(1);
         }
         let chunk = &documents[start..end];
-        let outcome: Result<Inserted> = access.write_once(cx, |txn| {
+        let outcome: Result<Inserted> = access.write_part(cx, start - first, |txn| {
             // Documents that could be stored nowhere do not create the collection.
             let attempted = &chunk[..if options.ordered { 1 } else { chunk.len() }];
             let refusal = |(at, document)| Some((start + at, finish_insert(document, false).err()?));
@@ -117,9 +114,7 @@ pub fn insert(
         });
         match outcome {
             Ok(inserted) => {
-                let attempted = inserted.count + inserted.errors.len();
-                access.skip_steps(attempted.saturating_sub(1));
-                start += attempted.max(1);
+                start += (inserted.count + inserted.errors.len()).max(1);
                 total.count += inserted.count;
                 total.errors.extend(inserted.errors);
             }

@@ -16,7 +16,8 @@ use crate::plan::natural;
 use crate::txn::ends_attempt;
 use crate::{Access, Collection, Plan, PlanStage, Query, Receipt, Settings, Txn, Verbosity, Writer};
 
-const COMMIT_DOCUMENTS: usize = 512;
+/// The most matches that one commit changes.
+const MAX_CHUNK: usize = 512;
 
 pub struct Statement<'a> {
     /// The command, for messages.
@@ -241,13 +242,13 @@ impl Statement<'_> {
             Ok((compiled, matches, outcome.map_err(|fault| self.in_executor(fault))?))
         })?;
 
-        let mut size = COMMIT_DOCUMENTS;
+        let mut size = MAX_CHUNK;
         while let remaining @ [_, ..] = matches.front()? {
             let mut attempts = 0;
             let (chunk, stop) = access.write(cx, |txn| {
                 // A commit that keeps meeting other writers shrinks until it slips between them.
                 attempts += 1;
-                size = if attempts > 1 { size.div_ceil(4) } else { (size * 2).min(COMMIT_DOCUMENTS) };
+                size = if attempts > 1 { size.div_ceil(4) } else { (size * 2).min(MAX_CHUNK) };
                 let mut chunk = Chunk::default();
                 let unchanged = |document: &Document, hash| hasher.hash_one(document) == hash;
                 match compiled.apply_all(

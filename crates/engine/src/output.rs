@@ -10,11 +10,8 @@ use pulkdb_value::{
 };
 
 use crate::staging::Staging;
-use crate::txn::ends_attempt;
+use crate::txn::{COMMIT_BYTES, COMMIT_DOCUMENTS, ends_attempt};
 use crate::{Access, Collection, Index, Plan, Query, SeriesOptions, Txn, Writer};
-
-const COMMIT_DOCUMENTS: usize = 1024;
-const COMMIT_BYTES: usize = 4 << 20;
 
 /// Refuses what can be known to fail before any row is read.
 pub fn check_output(output: &Output, txn: &Txn) -> Result<()> {

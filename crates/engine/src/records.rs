@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use pulkdb_storage::{Direction, EVERYTHING, Totals};
+use pulkdb_storage::{Direction, EVERYTHING, KeyRange, Totals};
 use pulkdb_value::{Context, Document, Reservation, Result, Row, ValueRef, key};
 
 use smallvec::SmallVec;
@@ -62,12 +62,22 @@ impl Txn {
 
     /// The first record id that a scan in this direction meets, or zero.
     pub(crate) fn end_record(&self, collection: &Collection, direction: Direction) -> Result<u64> {
-        let mut found = 0;
-        self.visit(collection.records, EVERYTHING, direction, |key, _| {
-            found = record_id(key);
+        Ok(self.first_record(collection, EVERYTHING, direction)?.map_or(0, |(record, _)| record))
+    }
+
+    /// The first record that a scan of this range meets.
+    pub(crate) fn first_record(
+        &self,
+        collection: &Collection,
+        range: KeyRange,
+        direction: Direction,
+    ) -> Result<Option<(u64, Document)>> {
+        let mut first = None;
+        self.visit(collection.records, range, direction, |key, value| {
+            first = Some((record_id(key), Document::from_stored(value)));
             Ok(false)
         })?;
-        Ok(found)
+        Ok(first)
     }
 
     /// The number of documents and the sum of their sizes.

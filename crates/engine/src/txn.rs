@@ -12,7 +12,11 @@ use pulkdb_value::{Code, Error, Result, error};
 use crate::locks::Owner;
 use crate::{Engine, Index};
 
-const FULL_BYTES: usize = 6 << 20;
+/// How much of a long write is offered to one commit.
+pub(crate) const COMMIT_DOCUMENTS: usize = 1024;
+pub(crate) const COMMIT_BYTES: usize = 4 << 20;
+/// That much, and ordinary index entries.
+const FULL_BYTES: usize = COMMIT_BYTES / 2 * 3;
 
 /// What one operation has examined, for `explain`, the slow log and the profiler.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use std::ops::Bound;
 use pulkdb_storage::{Direction, Totals};
 use pulkdb_value::{Binary, Code, Context, Document, Namespace, Result, Row, doc, ensure};
 
-use crate::records::{record_id, record_key};
+use crate::records::record_key;
 use crate::{Access, Collection, EventKind, Txn, Writer};
 
 /// Evictions in one commit of [`trim`].
@@ -78,13 +78,8 @@ impl Writer<'_> {
         let counted = (self.last_record()? + 1).saturating_sub(count);
         match (counted >= self.collection.unbroken_from).then(|| read(counted)) {
             None | Some(Ok(None)) => {
-                let (start, mut first) = (record_key(next), None);
-                let range = (Bound::Included(&start[..]), Bound::Unbounded);
-                self.txn.visit(self.collection.records, range, Direction::Forward, |key, value| {
-                    first = Some((record_id(key), Document::from_stored(value)));
-                    Ok(false)
-                })?;
-                Ok(first)
+                let range = (Bound::Included(&record_key(next)[..]), Bound::Unbounded);
+                self.txn.first_record(&self.collection, range, Direction::Forward)
             }
             Some(found) => found,
         }
