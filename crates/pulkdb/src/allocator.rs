@@ -8,6 +8,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use mimalloc::MiMalloc;
 
+/// How much free memory may lie at the top of each of the system allocator's heaps.
+#[cfg(target_env = "gnu")]
+const SPARE_TOP: u64 = 16 << 20;
+
 struct Allocator;
 
 #[global_allocator]
@@ -74,7 +78,18 @@ pub fn configure() {
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, SPARE_TOP as libc::c_int);
+    }
+}
+
+/// glibc makes up to eight heaps for each core, and [`trim`] reaches the top of the first alone. So a small budget
+/// gets few of them. Call it before other threads start.
+#[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
+pub fn fit(budget: u64) {
+    // SAFETY: takes only numbers.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, (budget / 8 / SPARE_TOP).clamp(1, 256) as libc::c_int);
     }
 }
 

@@ -134,7 +134,8 @@ impl Config {
         self
     }
 
-    pub(crate) fn memory(&self) -> u64 {
+    /// The memory budget in bytes, given or by default.
+    pub fn memory(&self) -> u64 {
         self.memory_budget.unwrap_or_else(crate::host::default_memory_budget)
     }
 

@@ -44,10 +44,6 @@ impl Pool {
         self.make_room.get_or_init(|| Box::new(make_room));
     }
 
-    pub fn make_room(&self) {
-        self.make_room.get().inspect(|make_room| make_room());
-    }
-
     /// Lets the demand sink a little towards what is held.
     pub fn relax(&self) {
         self.demand.update(Relaxed, Relaxed, |demand| (demand / 32 * 31).max(self.held().min(demand)));
@@ -65,7 +61,7 @@ impl Pool {
         let held = before + bytes;
         if held > self.demand() + STEP / 2 {
             self.demand.fetch_max(held + STEP / 2, Relaxed);
-            self.make_room();
+            self.make_room.get().inspect(|make_room| make_room());
         }
         true
     }

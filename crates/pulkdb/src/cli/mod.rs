@@ -116,6 +116,7 @@ fn serve(
     }
     let parent = forks.then(process::fork).transpose().map_err(|error| Failure::system("fork", error))?;
 
+    crate::allocator::fit(config.memory());
     let running = Arc::new(OnceLock::<Stopper>::new());
     let stopper = running.clone();
     process::on_signal(move |signal| match (signal, stopper.get()) {
@@ -156,7 +157,7 @@ fn log_file(settings: &Settings) -> Result<Option<log::LogFile>, String> {
             None => Ok(None),
         };
     };
-    Ok(Some(log::LogFile {
+    Ok((!path.is_empty()).then(|| log::LogFile {
         path: path.into(),
         append: settings.is("systemLog.logAppend", true),
         rename_on_rotation: settings.text("systemLog.logRotate") != Some("reopen"),

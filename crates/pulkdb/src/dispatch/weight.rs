@@ -1,16 +1,14 @@
 //! About how much memory a command takes once its queries are parsed and planned.
 
-use pulkdb_value::{Document, ValueRef};
+use pulkdb_value::{Charge, Document, ValueRef};
 use pulkdb_wire::Sequence;
 
 /// Measured on filters, `$in` lists, schemas, projections, expressions and updates of a million parts.
 const BYTES_PER_PART: usize = 256;
-/// Smaller documents are not worth a look.
-const LARGE: usize = 64 << 10;
 
 pub(super) fn weight(body: &Document, sequences: &[Sequence]) -> usize {
     let statements = sequences.iter().filter(|it| it.name != "documents").flat_map(|it| &it.documents);
-    let large = statements.chain([body]).filter(|statement| statement.size() >= LARGE);
+    let large = statements.chain([body]).filter(|statement| statement.size() >= Charge::LARGE);
     // Statements run one at a time.
     large.map(|statement| parts(ValueRef::Document(statement.as_ref()))).max().unwrap_or(0) * BYTES_PER_PART
 }

@@ -24,13 +24,13 @@ impl Intake {
     }
 
     pub fn seat(&self) -> Seat {
-        Seat { intake: self.clone(), permit: None, request: 0, reservation: self.pool.reserve() }
+        Seat { permits: self.permits.clone(), permit: None, request: 0, reservation: self.pool.reserve() }
     }
 }
 
 /// The room that one connection has for its request and its reply.
 pub struct Seat {
-    intake: Intake,
+    permits: Arc<Semaphore>,
     permit: Option<OwnedSemaphorePermit>,
     request: usize,
     reservation: Reservation,
@@ -41,13 +41,10 @@ impl Seat {
     pub async fn admit(&mut self, bytes: usize) {
         if bytes > self.request.max(LARGE_MESSAGE) {
             self.leave();
-            let turn = self.intake.permits.clone().acquire_many_owned((bytes >> 20) as u32);
+            let turn = self.permits.clone().acquire_many_owned((bytes >> 20) as u32);
             self.permit = Box::pin(tokio::time::timeout(PATIENCE, turn)).await.ok().and_then(Result::ok);
             self.request = bytes;
-            // The allocator may still hold the buffer of the request before it.
-            self.reservation.note(2 * bytes);
             self.reservation.note(bytes);
-            self.intake.pool.make_room();
         }
     }
 
