@@ -21,7 +21,8 @@ async function start({ seed, dbpath, port = 0, flags = [] } = {}) {
   }
   const storage = dbpath === undefined ? "--storageEngine=inMemory" : `--dbpath=${dbpath}`;
   const seeding = seed === undefined ? [] : [`--seed=${seed}`];
-  const child = spawn(binary, [`--port=${port}`, storage, ...seeding, ...flags], { stdio: ["ignore", "pipe", "pipe"] });
+  const words = [`--port=${port}`, "--logpath=", storage, ...seeding, ...flags];
+  const child = spawn(binary, words, { stdio: ["ignore", "pipe", "pipe"] });
   running.add(child);
   const closed = new Promise((resolve) => child.on("close", resolve)).then(() => void running.delete(child));
   const address = await announcement(child);

@@ -29,6 +29,8 @@ def test_indexed(pulkdb_database):
     pulkdb_database.orders.find_one({"user": "ada"})
 """
 
+LOGGING_CONFIG = "systemLog: {destination: file, path: mongod.log}"
+
 TEMPLATE_IN_PYTHON = """
 import datetime, pytest
 
@@ -116,6 +118,12 @@ def test_python_start_error(python, tmp_path):
         run(python, "-c", "import pulkdb; pulkdb.Server(seed='nowhere')", cwd=tmp_path)
 
 
+def test_python_starts_with_a_config_that_names_a_log(python, tmp_path):
+    (tmp_path / "mongod.conf").write_text(LOGGING_CONFIG)
+    script = "import pulkdb; print(pulkdb.Server('--config=mongod.conf').uri)"
+    assert run(python, "-c", script, cwd=tmp_path, timeout=60).startswith("mongodb://")
+
+
 @pytest.fixture(scope="module")
 def node_project(tmp_path_factory):
     directory = tmp_path_factory.mktemp("node")
@@ -159,6 +167,12 @@ def test_node_stops_a_server_at_the_end_of_its_block(node_project):
 def test_node_start_error(node_project):
     with pytest.raises(RuntimeError, match="Error: pulkdb: cannot seed: nowhere: No such file"):
         run(install.node(), "--eval", "require('pulkdb').start({seed: 'nowhere'})", cwd=node_project)
+
+
+def test_node_starts_with_a_config_that_names_a_log(node_project):
+    (node_project / "mongod.conf").write_text(LOGGING_CONFIG)
+    script = "require('pulkdb').start({flags: ['--config=mongod.conf']}).then((server) => console.log(server.uri))"
+    assert run(install.node(), "--eval", script, cwd=node_project, timeout=60).startswith("mongodb://")
 
 
 def test_node_types(node_project):

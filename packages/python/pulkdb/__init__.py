@@ -42,7 +42,7 @@ class Server:
     ) -> None:
         if any(flag.partition("=")[0] in {"--logpath", "--fork"} for flag in flags):
             raise ValueError("--logpath and --fork hide the line that says the server is ready; read Server.log")
-        command = [str(binary()), "--port=0"]
+        command = [str(binary()), "--port=0", "--logpath="]
         command += ["--storageEngine=inMemory"] if dbpath is None else [f"--dbpath={os.fspath(dbpath)}"]
         command += [] if seed is None else [f"--seed={os.fspath(seed)}"]
         self.log: deque[str] = deque(maxlen=1000)
