@@ -97,10 +97,28 @@
     get: (list, key) => list[key],
     set: (list, key, value) => Reflect.set(list, key, value),
   };
-  /** @type {(list: any) => boolean} Only an array's `length` is sure to be the same at the next reading. */
-  const mayBeLong = (list) => (Array.isArray(list) ? list.length > LONG : "length" in list);
+  const { Proxy: NativeProxy, Object: toObject } = globalThis;
+  const { isArray } = Array;
+  const proxies = new WeakSet();
+  const [noteProxy, isProxy] = [proxies.add.bind(proxies), proxies.has.bind(proxies)];
+  /** @type {<T extends object>(proxy: T) => T} */
+  const noted = (proxy) => (noteProxy(proxy), proxy);
+  const { revocable } = NativeProxy;
+  define(NativeProxy, {
+    revocable(target, handler) {
+      const made = revocable(target, handler);
+      noted(made.proxy);
+      return made;
+    },
+  });
+  define(globalThis, {
+    Proxy: new NativeProxy(NativeProxy, { construct: (_, [target, handler]) => noted(new NativeProxy(target, handler)) }),
+  });
+
+  /** @type {(list: any) => boolean} Only a real array's `length` is sure to be the same at the next reading. */
+  const isShort = (list) => isArray(list) && !isProxy(list) && list.length <= LONG;
   /** @type {(list: any) => any} */
-  const watched = (list) => (typeof list === "object" && list && mayBeLong(list) ? new Proxy(list, traps) : list);
+  const watched = (list) => (list == null || isShort(list) ? list : new NativeProxy(toObject(list), traps));
 
   const walks = "copyWithin join reverse shift slice splice toLocaleString unshift";
   for (const name of walks.split(" ")) {
@@ -109,17 +127,19 @@
       [name](...operands) {
         const list = watched(this);
         const result = apply(native, list, operands);
-        return result === list ? this : result;
+        return result === list ? toObject(this) : result;
       },
     });
   }
 
   const { concat } = Array.prototype;
+  /** @type {(item: any) => boolean} */
+  const spreads = (item) => toObject(item) === item && (item[Symbol.isConcatSpreadable] ?? isArray(item));
   /** @type {(item: any) => any} What is not spread goes into the result as it is. */
-  const spreadable = (item) => ((item?.[Symbol.isConcatSpreadable] ?? Array.isArray(item)) ? watched(item) : item);
+  const spreadable = (item) => (spreads(item) ? watched(item) : [item]);
   define(Array.prototype, {
     concat(...operands) {
-      return apply(concat, spreadable(this), operands.map(spreadable));
+      return apply(concat, this == null ? this : spreadable(toObject(this)), operands.map(spreadable));
     },
   });
 
@@ -142,7 +162,7 @@
     define(Array.prototype, {
       [name](wanted) {
         const isSlow = typeof wanted === "string" && isHeavy(wanted, this.length);
-        return apply(native, isSlow ? new Proxy(Object(this), traps) : this, arguments);
+        return apply(native, isSlow ? new NativeProxy(toObject(this), traps) : this, arguments);
       },
     });
   }
@@ -158,7 +178,21 @@
         const isSlow = compare === undefined && some.call(this, (item) => isHeavy(item, this.length));
         const list = watched(this);
         const result = native.call(list, isSlow ? byText : compare);
-        return result === list ? this : result;
+        return result === list ? toObject(this) : result;
+      },
+    });
+  }
+
+  /** @type {(a: number, b: number) => number} NaN comes last, and -0 before 0. */
+  const byNumber = (a, b) =>
+    a < b ? -1 : a > b ? 1 : +Number.isNaN(a) - +Number.isNaN(b) || +Object.is(b, -0) - +Object.is(a, -0);
+
+  const typedArrays = Object.getPrototypeOf(Uint8Array.prototype);
+  for (const name of ["sort", "toSorted"]) {
+    const native = typedArrays[name];
+    define(typedArrays, {
+      [name](compare) {
+        return native.call(this, compare === undefined && this.length > LONG ? byNumber : compare);
       },
     });
   }
@@ -188,5 +222,5 @@
 
   const [{ raw }, { stringify }] = [String, JSON];
   define(String, { raw: (strings, ...values) => raw({ raw: watched(strings.raw) }, ...values) });
-  define(JSON, { stringify: (value, replacer, space) => stringify(value, watched(replacer), space) });
+  define(JSON, { stringify: (value, replacer, space) => stringify(value, isArray(replacer) ? watched(replacer) : replacer, space) });
 }

@@ -285,6 +285,8 @@ mod tests {
     fn a_deadline_ends_built_in_functions() {
         const TEXT: &str = "var text = 'é€'.repeat(2e6), part = [text.slice(2e6), '!'].join('');";
         const HUGE: &str = "var huge = { length: 2 ** 32 - 1 }, methods = Array.prototype;";
+        const LIAR: &str = "var methods = Array.prototype, reads = 0,
+            liar = { get: (list, key) => key == 'length' ? reads++ % 2 * 2 ** 50 : list[key] };";
         const TWINS: &str = "var [a, b] = ['a', 'b'].map(end => ['x'.repeat(1e7), end].join('')),
             many = Array(1e5).fill(a);";
         for (setup, source) in [
@@ -309,6 +311,12 @@ mod tests {
             (HUGE, "String.raw({ raw: { length: 2 ** 53 - 1 } })"),
             (HUGE, "JSON.stringify({}, new Array(2 ** 32 - 1))"),
             (HUGE, "JSON.stringify(Array(1e6).fill({ ...Array(3000).fill() }))"),
+            (HUGE, "methods.reverse.call(Object.defineProperty(() => {}, 'length', { value: 2 ** 50 }))"),
+            (HUGE, "Number.prototype.length = 2 ** 50; methods.reverse.call(1)"),
+            (LIAR, "for (;;) new Proxy([], liar).reverse()"),
+            (LIAR, "for (;;) Proxy.revocable([], liar).proxy.reverse()"),
+            (LIAR, "for (;;) methods.reverse.call(Object.create(new Proxy({}, liar)))"),
+            ("var numbers = new Float32Array(2e7)", "numbers.sort()"),
             (TWINS, "many.includes(b)"),
             (TWINS, "many.lastIndexOf(b)"),
             (TWINS, "many.fill(b, 5e4).sort()"),
@@ -356,6 +364,10 @@ mod tests {
             "[[].join.call(new Uint8Array(2)), [].reverse.call({ length: 2, 0: 1 }), [].concat.call({ a: 1 }, { length: 2 }),
                 (like => [].concat(like)[0] === like)({ length: 2 ** 30 })]",
             "(reads => [[].join.call({ get length() { return ++reads } }), reads])(0)",
+            "[[].reverse.call(1) instanceof Number, [].join.call('ab'), [].concat.call(1, 'a', null, [[2]])[0] instanceof Number,
+                [0].concat('a', null, [[2]]), new Proxy([2, 1], {}).sort(), Proxy.revocable([1], {}).proxy.concat(2)]",
+            "[...Object.defineProperty(Float32Array.of(NaN, 1, 0, -0, NaN, -1), 'length', { value: 2 ** 30 }).sort()]
+                .map(number => `${1 / number}`)",
             "[[3, 20, 1].toSorted(), [3, 20, 1].sort((a, b) => a - b)]",
             "[String.raw`a\\n${1}b`, JSON.stringify({ a: 1, b: 2 }, ['b'], 1)]",
         ] {
