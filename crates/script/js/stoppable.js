@@ -120,7 +120,7 @@
   /** @type {(list: any) => any} */
   const watched = (list) => (list == null || isShort(list) ? list : new NativeProxy(toObject(list), traps));
 
-  const walks = "copyWithin join reverse shift slice splice toLocaleString unshift";
+  const walks = "copyWithin fill join reverse shift slice splice toLocaleString unshift";
   for (const name of walks.split(" ")) {
     const native = Array.prototype[name];
     define(Array.prototype, {
@@ -143,7 +143,7 @@
     },
   });
 
-  const { normalize } = String.prototype;
+  const { localeCompare, normalize } = String.prototype;
   define(String.prototype, {
     normalize(form = "NFC") {
       const [text, name] = [String.prototype.slice.call(this), `${form}`];
@@ -151,6 +151,10 @@
       // Rust takes no lone surrogates, and the last call checks the name.
       const parts = text.split(/(\p{Cs})/u).map((part, at) => (at % 2 ? part : host.normalize(part, name)));
       return normalize.call("", name) + parts.join("");
+    },
+    // It normalizes both, which is quick once they are.
+    localeCompare(other) {
+      return localeCompare.call(String.prototype.slice.call(this).normalize(), `${other}`.normalize());
     },
   });
 
@@ -212,15 +216,30 @@
       forEach.call(this, (item) => flatten(result, item, levels));
       return result;
     },
-    flatMap(map, self) {
-      if (typeof map !== "function") throw new TypeError("not a function");
+    flatMap(change, self) {
+      if (typeof change !== "function") throw new TypeError("not a function");
       const result = emptyLike(this);
-      forEach.call(this, (item, index, list) => flatten(result, map.call(self, item, index, list), 1));
+      forEach.call(this, (item, index, list) => flatten(result, change.call(self, item, index, list), 1));
       return result;
     },
   });
+
+  // These two step through an array's iterator without a call.
+  const [{ drop, map }, { sumPrecise }] = [Iterator.prototype, Math];
+  /** @type {(items: Iterator<any>) => any} */
+  const stepwise = (items) => apply(map, items, [(item) => item]);
+  define(Iterator.prototype, {
+    drop(count) {
+      return apply(drop, stepwise(this), [count]);
+    },
+  });
+  define(Math, { sumPrecise: (numbers) => sumPrecise(stepwise(numbers[Symbol.iterator]())) });
 
   const [{ raw }, { stringify }] = [String, JSON];
   define(String, { raw: (strings, ...values) => raw({ raw: watched(strings.raw) }, ...values) });
   define(JSON, { stringify: (value, replacer, space) => stringify(value, isArray(replacer) ? watched(replacer) : replacer, space) });
 }
+
+// These would run a script while QuickJS makes the error for a refused block, with its objects half changed.
+delete Error.prepareStackTrace;
+delete Error.stackTraceLimit;

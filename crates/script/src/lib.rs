@@ -10,6 +10,7 @@
 //! ```
 
 mod allocator;
+mod compiler;
 mod convert;
 mod engine;
 mod natives;

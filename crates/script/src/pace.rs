@@ -5,6 +5,7 @@
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rquickjs::qjs;
@@ -15,16 +16,18 @@ const FULL_COUNTDOWN: c_int = 10_000;
 const MOST_STEPS: c_int = 64;
 const INTERVAL: Duration = Duration::from_millis(1);
 
+/// Which `c_int` of a context is the countdown. With none, QuickJS keeps its own pace.
+static COUNTDOWN: OnceLock<Option<usize>> = OnceLock::new();
+
 pub(crate) struct Pace {
     context: NonNull<qjs::JSContext>,
-    countdown: Option<NonNull<c_int>>,
     steps: c_int,
     due: Instant,
 }
 
 impl Pace {
     pub fn new(context: NonNull<qjs::JSContext>) -> Self {
-        Self { context, countdown: None, steps: 1, due: Instant::now() }
+        Self { context, steps: 1, due: Instant::now() }
     }
 
     /// Asks `is_interrupted` if it is time to, and sets the number of steps before the next call.
@@ -33,6 +36,7 @@ impl Pace {
     ///
     /// Only the interrupt handler of the context's runtime may call it, while the context is alive.
     pub unsafe fn must_stop(&mut self, is_interrupted: impl FnOnce() -> bool) -> bool {
+        crate::compiler::ended();
         let now = Instant::now();
         let is_due = now >= self.due;
         let must_stop = is_due && is_interrupted();
@@ -43,21 +47,34 @@ impl Pace {
         self.steps = if is_due { 1 } else { MOST_STEPS.min(self.steps * 4) };
         // SAFETY: the context is alive, and this thread, the only one to use it, is inside the handler.
         unsafe {
-            self.countdown = self.countdown.or_else(|| self.find_countdown());
-            self.countdown.inspect(|countdown| countdown.write(self.steps));
+            let countdown = COUNTDOWN.get_or_init(|| find_field(self.context, FULL_COUNTDOWN));
+            countdown.inspect(|at| self.context.cast::<c_int>().add(*at).write(self.steps));
         }
         must_stop
     }
+}
 
-    /// `None` unless just one field fits, which leaves QuickJS to its own pace.
-    unsafe fn find_countdown(&self) -> Option<NonNull<c_int>> {
-        // SAFETY: the context is one zeroed block of its runtime's allocator, aligned for pointers.
-        let fields = unsafe {
-            let size = qjs::js_malloc_usable_size(self.context.as_ptr(), self.context.as_ptr().cast());
-            (0..size as usize / size_of::<c_int>()).map(|at| self.context.cast::<c_int>().add(at))
-        };
-        // SAFETY: each is inside that block. Its end may be past the last field, hence the volatile read.
-        let mut fitting = fields.filter(|field| unsafe { field.read_volatile() } == FULL_COUNTDOWN);
-        fitting.next().filter(|_| fitting.next().is_none())
-    }
+/// Has the interrupt handler called at the next call or jump, and says whether that could be done.
+///
+/// # Safety
+///
+/// The context must be alive, and in use by this thread.
+pub(crate) unsafe fn ask_at_next_step(context: *mut qjs::JSContext) -> bool {
+    let countdown = COUNTDOWN.get().copied().flatten();
+    // SAFETY: all contexts are laid out alike.
+    countdown.inspect(|at| unsafe { context.cast::<c_int>().add(*at).write(1) }).is_some()
+}
+
+/// Where a context, seen as an array of `T`, holds this value. `None` unless just one field does.
+///
+/// # Safety
+///
+/// The context must be alive, and `T` a number or a pointer.
+pub(crate) unsafe fn find_field<T: PartialEq>(context: NonNull<qjs::JSContext>, value: T) -> Option<usize> {
+    // SAFETY: the context is one zeroed block of its runtime's allocator, aligned for pointers.
+    let size = unsafe { qjs::js_malloc_usable_size(context.as_ptr(), context.as_ptr().cast()) } as usize;
+    // SAFETY: each is inside that block. Its end may be past the last field, hence the volatile read.
+    let holds = |at: &usize| unsafe { context.cast::<T>().add(*at).read_volatile() } == value;
+    let mut fitting = (0..size / size_of::<T>()).filter(holds);
+    fitting.next().filter(|_| fitting.next().is_none())
 }

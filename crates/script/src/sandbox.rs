@@ -13,12 +13,11 @@ use rquickjs::function::{Func, Rest, This};
 use rquickjs::{Coerced, Ctx, Function, Persistent, Runtime, Value as JsValue};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::allocator::Watchful;
+use crate::allocator::{Owner, Watchful};
 use crate::pace::Pace;
-use crate::{Dialect, Engine, from_js, throw, to_js};
+use crate::{Dialect, Engine, compiler, from_js, throw, to_js};
 
-const PRELUDE: &str = concat!(include_str!("../js/stoppable.js"), include_str!("../js/server.js"));
-const MEMORY_LIMIT: usize = 256 * 1024 * 1024;
+pub(crate) const PRELUDE: &str = concat!(include_str!("../js/stoppable.js"), include_str!("../js/server.js"));
 /// For one call of one function, as in mongod.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// For what one document emits.
@@ -53,9 +52,11 @@ unsafe impl Send for Running {}
 struct Call {
     /// Null between calls.
     cx: Cell<*const Context>,
+    /// Likewise.
+    owner: Owner,
     started: Cell<Instant>,
     /// Why the call was interrupted.
-    interruption: Cell<Option<Error>>,
+    interruption: RefCell<Option<Error>>,
     /// `None` unless a map function is running.
     emitted: RefCell<Option<Emitted>>,
 }
@@ -125,6 +126,7 @@ impl Sandbox {
         };
         let _lent = call.lend(cx);
         let outcome = engine.run(|ctx| {
+            call.owner.set(Some(ctx.as_raw()));
             for (name, value) in self.0.globals.iter().take_while(|_| first) {
                 ctx.globals().set(name, to_js(ctx, &value)?)?;
             }
@@ -146,19 +148,22 @@ impl Running {
     fn start() -> Result<Self> {
         let call = Rc::new(Call {
             cx: Cell::new(ptr::null()),
+            owner: Owner::default(),
             started: Cell::new(Instant::now()),
-            interruption: Cell::default(),
+            interruption: RefCell::default(),
             emitted: RefCell::default(),
         });
         let [allocating, sleeping, emitting, watching] = [(); 4].map(|()| call.clone());
-        let runtime = Runtime::new_with_alloc(Watchful::new(move |reserved: Result<()>| {
-            reserved.map_err(|shortage| allocating.interruption.set(Some(shortage))).is_ok()
+        let runtime = Runtime::new_with_alloc(Watchful::new(call.owner.clone(), move |room: Result<()>| {
+            room.map_err(|shortage| allocating.interruption.replace(Some(shortage))).is_ok()
                 && allocating.check().is_ok()
         }));
         let watch = |context: &rquickjs::Context| {
+            compiler::watch(context);
             let mut pace = Pace::new(context.as_raw());
             // SAFETY: this is the handler, and it runs only for the engine's one context.
-            let must_stop = move || unsafe { pace.must_stop(|| watching.check().is_err()) };
+            let must_stop =
+                move || unsafe { pace.must_stop(|| watching.check().is_err()) } || watching.is_interrupted();
             context.runtime().set_interrupt_handler(Some(Box::new(must_stop)));
         };
         let engine = Engine::start_in(runtime, watch, Dialect::Server, PRELUDE, |host| {
@@ -177,7 +182,6 @@ impl Running {
                 }),
             )
         })?;
-        engine.runtime().set_memory_limit(MEMORY_LIMIT);
         Ok(Self { functions: HashMap::new(), engine, call })
     }
 }
@@ -198,6 +202,7 @@ struct Lent<'a>(&'a Call);
 impl Drop for Lent<'_> {
     fn drop(&mut self) {
         self.0.cx.set(ptr::null());
+        self.0.owner.set(None);
     }
 }
 
@@ -221,7 +226,11 @@ impl Call {
             );
             Ok(())
         });
-        outcome.inspect_err(|error| self.interruption.set(Some(error.clone())))
+        outcome.inspect_err(|error| _ = self.interruption.replace(Some(error.clone())))
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interruption.borrow().is_some()
     }
 
     fn sleep(&self, millis: f64) -> Result<()> {
@@ -313,6 +322,13 @@ mod tests {
             (HUGE, "JSON.stringify(Array(1e6).fill({ ...Array(3000).fill() }))"),
             (HUGE, "methods.reverse.call(Object.defineProperty(() => {}, 'length', { value: 2 ** 50 }))"),
             (HUGE, "Number.prototype.length = 2 ** 50; methods.reverse.call(1)"),
+            (HUGE, "methods.keys.call(huge).drop(2 ** 32).next()"),
+            (HUGE, "Math.sumPrecise(methods.keys.call(huge))"),
+            (
+                HUGE,
+                "methods.fill.call(Object.defineProperty(new Uint8Array(), 'length', { value: 2 ** 50 }))",
+            ),
+            (r"var marks = '\u0301\u0323'.repeat(5e5)", "for (;;) marks.localeCompare('a')"),
             (LIAR, "for (;;) new Proxy([], liar).reverse()"),
             (LIAR, "for (;;) Proxy.revocable([], liar).proxy.reverse()"),
             (LIAR, "for (;;) methods.reverse.call(Object.create(new Proxy({}, liar)))"),
@@ -368,6 +384,8 @@ mod tests {
                 [0].concat('a', null, [[2]]), new Proxy([2, 1], {}).sort(), Proxy.revocable([1], {}).proxy.concat(2)]",
             "[...Object.defineProperty(Float32Array.of(NaN, 1, 0, -0, NaN, -1), 'length', { value: 2 ** 30 }).sort()]
                 .map(number => `${1 / number}`)",
+            "[[...[1, 2, 3].values().drop('2')], [...[1].values().drop(Infinity)], Math.sumPrecise([1e20, 0.5, -1e20])]",
+            r"['a', 'B', 'e\u0301', '\u00e9', 5].map(text => '\u00e9'.localeCompare(text))",
             "[[3, 20, 1].toSorted(), [3, 20, 1].sort((a, b) => a - b)]",
             "[String.raw`a\\n${1}b`, JSON.stringify({ a: 1, b: 2 }, ['b'], 1)]",
         ] {
@@ -392,6 +410,9 @@ mod tests {
             Code::JSInterpreterFailure
         );
         assert_eq!(code("function f() { return f() }", &cx), Code::JSInterpreterFailure);
+        let long = call("eval(' '.repeat(3e6))", &cx).unwrap_err();
+        assert!(long.message().contains("source code may have 1 MB at most"), "{long}");
+        assert_eq!(call("function () { var a = 1; return eval('a + 1') }", &cx).unwrap(), Value::Double(2.0));
         assert_eq!(code("var a = {}; a.a = a; return a", &cx), Code(17279));
         assert_eq!(
             code("var a = 'x'.repeat(1e6); for (var i = 0; i < 99; i++) a = [a, a]; return a", &cx),
