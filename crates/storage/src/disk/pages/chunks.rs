@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{RwLock, RwLockWriteGuard};
 
+use super::lockstep::Lockstep;
 use crate::disk::directory::{self, Doing};
 use crate::local::closed;
 use crate::{Error, Result};
@@ -42,6 +43,8 @@ enum Handle {
 pub(super) struct Chunks {
     pub path: PathBuf,
     handle: RwLock<Handle>,
+    /// A step is the work on one chunk.
+    pub lockstep: Lockstep,
     /// The ids below this one have a key.
     reserved: AtomicU64,
     written: AtomicBool,
@@ -76,8 +79,8 @@ fn touch(db: &sled::Db, id: u64, len: usize) -> sled::Result<()> {
 
 impl Chunks {
     pub fn new(path: PathBuf) -> Self {
-        let (reserved, written, failed) = Default::default();
-        Self { path, handle: RwLock::new(Handle::Unopened), reserved, written, failed }
+        let (lockstep, reserved, written, failed) = Default::default();
+        Self { path, handle: RwLock::new(Handle::Unopened), lockstep, reserved, written, failed }
     }
 
     /// The chunks one after another. One that is missing adds nothing.
@@ -85,11 +88,10 @@ impl Chunks {
         let read = |db: &sled::Db| {
             let mut bytes = Vec::new();
             for id in ids.clone() {
-                let Some(chunk) = db.get(key(id, 0))? else { break };
+                let Some(chunk) = self.visit(db, id, |key| db.get(key))? else { break };
                 // All but the last are as long as the first.
                 bytes.reserve_exact(if id == ids.start { chunk.len() * (ids.end - id) as usize } else { 0 });
                 bytes.extend_from_slice(&chunk);
-                touch(db, id, chunk.len())?;
             }
             Ok(bytes)
         };
@@ -113,12 +115,13 @@ impl Chunks {
                 let reserved = self.reserved.load(Relaxed).max(id);
                 if reserved < id + 4 * CHUNKS_PER_NODE {
                     for id in reserved..reserved + RESERVATION {
-                        (0..KEYS_PER_CHUNK).try_for_each(|place| db.insert(key(id, place), &[]).map(drop))?;
+                        let make = |place| db.insert(key(id, place), &[]).map(drop);
+                        self.lockstep.step(|| (0..KEYS_PER_CHUNK).try_for_each(make))?;
                     }
                     self.reserved.store(reserved + RESERVATION, Relaxed);
                 }
-                db.insert(key(id, 0), chunk)?;
-                touch(db, id, chunk.len())?;
+                self.lockstep
+                    .step(|| db.insert(key(id, 0), chunk).and_then(|_| touch(db, id, chunk.len())))?;
             }
             Ok(())
         })
@@ -128,13 +131,27 @@ impl Chunks {
         self.change(|db| {
             // The chunks go first, since sled rewrites and merges nodes as they empty.
             for &id in ids {
-                touch(db, id, db.remove(key(id, 0))?.map_or(0, |chunk| chunk.len()))?;
+                self.visit(db, id, |key| db.remove(key))?;
             }
             for &id in ids {
-                (1..KEYS_PER_CHUNK).try_for_each(|place| db.remove(key(id, place)).map(drop))?;
-                touch(db, id, 0)?;
+                let remove = |place| db.remove(key(id, place)).map(drop);
+                self.lockstep
+                    .step(|| (1..KEYS_PER_CHUNK).try_for_each(remove).and_then(|()| touch(db, id, 0)))?;
             }
             Ok(())
+        })
+    }
+
+    /// The chunk that `take` gets or removes, given its key.
+    fn visit(
+        &self,
+        db: &sled::Db,
+        id: u64,
+        take: impl FnOnce(sled::IVec) -> sled::Result<Option<sled::IVec>>,
+    ) -> sled::Result<Option<sled::IVec>> {
+        self.lockstep.step(|| {
+            let chunk = take(key(id, 0))?;
+            touch(db, id, chunk.as_ref().map_or(0, |chunk| chunk.len())).map(|()| chunk)
         })
     }
 

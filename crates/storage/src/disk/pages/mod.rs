@@ -8,6 +8,7 @@ mod builder;
 mod cache;
 mod chunks;
 pub(super) mod format;
+mod lockstep;
 mod read;
 mod ring;
 
@@ -92,6 +93,7 @@ impl Pages {
 
     /// Sets how many bytes of pages are cached in each form.
     pub fn cache_within(&self, decoded: usize, stored: usize) {
+        self.chunks.lockstep.allow(decoded.saturating_add(stored) / 16 / CHUNK_BYTES);
         self.decoded.resize(decoded);
         self.stored.lock().resize(stored);
     }
