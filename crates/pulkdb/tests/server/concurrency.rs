@@ -139,7 +139,8 @@ fn a_cursor_returns_each_untouched_document_once() {
             let goal = writes.load(Relaxed) + 20;
             client.ok(database, command);
             eventually("more writes", || writes.load(Relaxed) >= goal);
-            cursors.iter_mut().for_each(|cursor| read_on(&mut client, cursor, 70));
+            // Twelve of these are fewer than the untouched documents, which may be all that a cursor meets.
+            cursors.iter_mut().for_each(|cursor| read_on(&mut client, cursor, 49));
         }
     };
     thread::scope(|scope| {
