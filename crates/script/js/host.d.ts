@@ -18,8 +18,6 @@ interface Host {
   sleep(milliseconds: number): void;
   /** Only in the server. */
   emit(...keyAndValue: unknown[]): void;
-  /** Only in the server. `text` is well formed. */
-  normalize(text: string, form: string): string;
 
   // Set by the prelude.
   wrap(...parts: Parts): unknown;

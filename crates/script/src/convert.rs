@@ -6,7 +6,7 @@
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use pulkdb_value::{
-    ArrayBuilder, Binary, CodeWithScope, Context, DbPointer, Decimal, Document, DocumentBuilder, DocumentRef,
+    ArrayBuilder, Binary, CodeWithScope, DbPointer, Decimal, Document, DocumentBuilder, DocumentRef,
     MAX_DOCUMENT_SIZE, ObjectId, Regex, Type, Value, ValueRef, error,
 };
 use rquickjs::class::{JsClass, Readable, Trace, Tracer};
@@ -44,8 +44,7 @@ pub fn to_js<'js>(ctx: &Ctx<'js>, value: &Value) -> Result<JsValue<'js>> {
     export(ctx, &Hooks::of(ctx)?, value)
 }
 
-fn export<'js>(ctx: &Ctx<'js>, hooks: &Hooks<'js>, value: &Value) -> Result<JsValue<'js>> {
-    Context::check_current().map_err(|interruption| throw(ctx, interruption))?;
+pub(crate) fn export<'js>(ctx: &Ctx<'js>, hooks: &Hooks<'js>, value: &Value) -> Result<JsValue<'js>> {
     let kind = value.kind().name();
     let lossy = |bytes| String::from_utf8_lossy(bytes).into_owned();
     match value {
@@ -101,22 +100,25 @@ fn export<'js>(ctx: &Ctx<'js>, hooks: &Hooks<'js>, value: &Value) -> Result<JsVa
 }
 
 pub fn from_js(value: &JsValue) -> Result<Value> {
-    Importer { hooks: Hooks::of(value.ctx())?, size: 0 }.value(value, 0)
+    import(&Hooks::of(value.ctx())?, value)
 }
 
-struct Importer<'js> {
-    hooks: Hooks<'js>,
+pub(crate) fn import<'js>(hooks: &Hooks<'js>, value: &JsValue<'js>) -> Result<Value> {
+    Importer { hooks, size: 0 }.value(value, 0)
+}
+
+struct Importer<'a, 'js> {
+    hooks: &'a Hooks<'js>,
     /// Roughly the bytes made so far. An object that appears many times is copied each time.
     size: usize,
 }
 
-impl<'js> Importer<'js> {
+impl<'js> Importer<'_, 'js> {
     fn fail<T>(&self, error: pulkdb_value::Error) -> Result<T> {
         Err(throw(self.hooks.wrap.ctx(), error))
     }
 
     fn grow(&mut self, bytes: usize) -> Result<()> {
-        Context::check_current().or_else(|interruption| self.fail(interruption))?;
         self.size += bytes;
         if self.size > MAX_SIZE {
             return self.fail(error!(

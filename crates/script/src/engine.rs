@@ -3,7 +3,7 @@
 use pulkdb_value::{Code, Error, Result, error};
 use rquickjs::context::EvalOptions;
 use rquickjs::object::Property;
-use rquickjs::{Coerced, Ctx, Exception, Function, JsLifetime, Object, Runtime, qjs};
+use rquickjs::{Coerced, Ctx, Exception, Function, JsLifetime, Object, Runtime};
 
 use crate::natives;
 
@@ -51,13 +51,11 @@ impl Engine {
         prelude: &str,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
     ) -> Result<Self> {
-        Self::start_in(Runtime::new(), |_| {}, dialect, prelude, install)
+        Self::start_in(Runtime::new(), dialect, prelude, install)
     }
 
-    /// `prepare` gets the context before any script has run in it.
     pub(crate) fn start_in(
         runtime: rquickjs::Result<Runtime>,
-        prepare: impl FnOnce(&rquickjs::Context),
         dialect: Dialect,
         prelude: &str,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
@@ -66,7 +64,6 @@ impl Engine {
         let runtime = runtime.map_err(failed)?;
         runtime.set_max_stack_size(STACK_SIZE);
         let engine = Self(rquickjs::Context::full(&runtime).map_err(failed)?);
-        prepare(&engine.0);
         engine.run(|ctx| {
             let host = Object::new(ctx.clone())?;
             natives::install(&host)?;
@@ -88,15 +85,14 @@ impl Engine {
 
     /// Does `work` in the engine. An exception becomes the error that mongod would report for it.
     pub fn run<T>(&self, work: impl for<'js> FnOnce(&Ctx<'js>) -> rquickjs::Result<T>) -> Result<T> {
-        self.0.with(|ctx| {
-            // SAFETY: the runtime is alive and locked. QuickJS measures stack use from the position recorded
-            // here, and the last call may have come from another thread.
-            unsafe { qjs::JS_UpdateStackTop(self.0.get_runtime_ptr()) };
-            work(&ctx).map_err(|fault| match fault {
-                rquickjs::Error::Exception => describe(&ctx.catch()),
-                other => error!(Code::JSInterpreterFailure, "{other}"),
-            })
-        })
+        self.0.with(|ctx| work(&ctx).map_err(|fault| explain(&ctx, fault)))
+    }
+}
+
+pub(crate) fn explain(ctx: &Ctx, fault: rquickjs::Error) -> Error {
+    match fault {
+        rquickjs::Error::Exception => describe(&ctx.catch()),
+        other => error!(Code::JSInterpreterFailure, "{other}"),
     }
 }
 
@@ -113,8 +109,6 @@ fn describe(thrown: &rquickjs::Value) -> Error {
     let Some(exception) = thrown.as_exception() else {
         return match thrown.is_object() {
             true => error!(Code::JSInterpreterFailure, "uncaught exception: {} :\nundefined", text()),
-            // With no memory left even for an error, QuickJS throws null.
-            false if thrown.is_null() => error!(Code::JSInterpreterFailure, "Out of memory"),
             false => error!(Code::UnknownError, "uncaught exception: {}", text()),
         };
     };

@@ -92,7 +92,7 @@ impl Entries {
             return Ok(());
         }
         let (first, start) = (self.spans.len(), self.bytes.len());
-        let mut arrays = smallvec::from_elem(ArrayDepths::default(), index.fields.len());
+        let mut arrays = SmallVec::from_elem(ArrayDepths::default(), index.fields.len());
         let (mut reservation, weight) = (Reservation::default(), self.weight());
         index.visit_keys(document, &mut arrays, &mut |values, point| {
             let before = self.bytes.len();

@@ -27,7 +27,7 @@ pub(super) fn visit<'a>(
     emit: &mut dyn FnMut(&[ValueRef<'a>]) -> Result<()>,
 ) -> Result<()> {
     let start = Step { value: ValueRef::Document(document.as_ref()), depth: 0, settled: false };
-    expand(fields, smallvec::from_elem(start, fields.len()), arrays, emit)
+    expand(fields, SmallVec::from_elem(start, fields.len()), arrays, emit)
 }
 
 fn expand<'a>(

@@ -126,7 +126,7 @@ impl Wildcard {
 impl Marker {
     /// The key fields of the marker for `path`, in an index of `count` fields whose path field is `at`.
     pub(crate) fn values(self, path: &str, at: usize, count: usize) -> SmallVec<ValueRef<'_>, 4> {
-        let mut values = smallvec::from_elem(ValueRef::MinKey, count);
+        let mut values = SmallVec::from_elem(ValueRef::MinKey, count);
         (values[at], values[at + 1]) = (ValueRef::Int(self as i32), ValueRef::String(path.as_bytes()));
         values
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pulkdb_script::Sandbox;
 use pulkdb_value::display::Computed;
 use pulkdb_value::{
-    Array, Context, MAX_DOCUMENT_SIZE, Result, Str, Value, ValueRef, bail, doc, ensure, error,
+    Array, Context, MAX_DOCUMENT_SIZE, Result, Str, Value, ValueRef, array, bail, doc, ensure, error,
 };
 
 use super::{Accumulator, AccumulatorOperands, AccumulatorSpec, Kind};
@@ -83,13 +83,13 @@ impl Custom {
         let Value::Array(arguments) = initial else {
             bail!(4544711, "$accumulator initArgs must evaluate to an array: {}", Computed(initial))
         };
-        let state = functions.call(&functions.init, &arguments.to_vec(), cx)?;
+        let state = functions.call(&functions.init, &arguments, cx)?;
         Ok(Box::new(Self { functions, state }))
     }
 }
 
 impl Functions {
-    fn call(&self, source: &Str, arguments: &[Value], cx: &Context) -> Result<Value> {
+    fn call(&self, source: &Str, arguments: &Array, cx: &Context) -> Result<Value> {
         self.sandbox.as_ref().map_err(Clone::clone)?.call(source, arguments, cx)
     }
 }
@@ -99,8 +99,7 @@ impl Accumulator for Custom {
         let ValueRef::Array(input) = input else {
             bail!(4544712, "$accumulator accumulateArgs must evaluate to an array: {}", Computed(input))
         };
-        let arguments: Vec<_> =
-            [self.state.clone()].into_iter().chain(input.iter().map(ValueRef::to_value)).collect();
+        let arguments = [self.state.as_ref()].into_iter().chain(input.iter()).collect();
         self.state = self.functions.call(&self.functions.accumulate, &arguments, cx)?;
         Ok(())
     }
@@ -110,8 +109,7 @@ impl Accumulator for Custom {
     }
 
     fn merge(&mut self, partial: ValueRef, cx: &Context) -> Result<()> {
-        self.state =
-            self.functions.call(&self.functions.merge, &[self.state.clone(), partial.to_value()], cx)?;
+        self.state = self.functions.call(&self.functions.merge, &array![self.state, partial], cx)?;
         Ok(())
     }
 
@@ -121,7 +119,7 @@ impl Accumulator for Custom {
 
     fn finish(&self, cx: &Context) -> Result<Value> {
         match &self.functions.finalize {
-            Some(finalize) => self.functions.call(finalize, std::slice::from_ref(&self.state), cx),
+            Some(finalize) => self.functions.call(finalize, &array![self.state], cx),
             None => Ok(self.state.clone()),
         }
     }
@@ -202,6 +200,6 @@ impl Accumulator for Reduce {
 
     fn finish(&self, cx: &Context) -> Result<Value> {
         let values: Array = self.values.iter().rev().collect();
-        self.sandbox.call(&self.source, &[self.key.clone(), values.into()], cx)
+        self.sandbox.call(&self.source, &array![self.key, values], cx)
     }
 }

@@ -1,7 +1,7 @@
 //! Operators that call JavaScript: `$function`, and `$_internalJsEmit`, which is `mapReduce`'s map step.
 
 use pulkdb_script::Sandbox;
-use pulkdb_value::{Array, Result, Str, Value, bail, doc, ensure, error};
+use pulkdb_value::{Result, Str, Value, bail, ensure, error};
 
 use crate::call::Args;
 use crate::operator::{Operands, Operator};
@@ -57,7 +57,7 @@ fn function(args: &Args) -> Result<Value> {
     let (sandbox, source) = Function::of(args)?;
     let arguments =
         args.get(0)?.into_array().ok_or_else(|| error!(31266, "The args field must be of type array"))?;
-    sandbox.call(source, &arguments.to_vec(), args.cx)
+    sandbox.call(source, &arguments, args.cx)
 }
 
 /// `{this, eval}`.
@@ -78,6 +78,5 @@ fn parse_emit(parser: &Parser, name: &'static str, argument: &Value) -> Result<O
 fn emit(args: &Args) -> Result<Value> {
     let (sandbox, source) = Function::of(args)?;
     let this = args.get(0)?.into_document().ok_or_else(|| error!(31225, "'this' must be an object."))?;
-    let pairs = sandbox.map(source, &this, args.cx)?;
-    Ok(pairs.into_iter().map(|(key, value)| doc! { "k": key, "v": value }).collect::<Array>().into())
+    sandbox.map(source, &this, args.cx)
 }

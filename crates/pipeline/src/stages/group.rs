@@ -140,7 +140,7 @@ impl Group {
             key::encode(value, self.collation.as_ref(), key);
             return then(key, &|| self.id([value].into_iter()));
         }
-        let mut slots: SmallVec<Value, 4> = smallvec::from_elem(Value::Missing, self.parts.len());
+        let mut slots: SmallVec<Value, 4> = SmallVec::from_elem(Value::Missing, self.parts.len());
         let mut values = SmallVec::<ValueRef, 4>::new();
         for (part, slot) in self.parts.iter().zip(&mut slots) {
             let value = part.evaluate_ref(row, cx, slot)?;

@@ -28,7 +28,7 @@ impl Writer<'_> {
         input: Option<DocumentRef>,
         out: &mut DocumentBuilder,
     ) -> Result<()> {
-        let mut seen: SmallVec<bool, 32> = smallvec::from_elem(false, rules.list.len());
+        let mut seen: SmallVec<bool, 32> = SmallVec::from_elem(false, rules.list.len());
         let comes_last =
             |rule: &Rule| self.inclusion && matches!(rule, Rule::Compute(_) | Rule::ElemMatch(_));
         let mut unseen = rules.list.len();

@@ -300,7 +300,7 @@ fn locate<'a>(
     document: Option<DocumentRef<'a>>,
 ) -> SmallVec<Option<(usize, ValueRef<'a>)>, FEW_NAMES> {
     let names: SmallVec<&FieldName, FEW_NAMES> = fields.named.keys().collect();
-    let mut found = smallvec::from_elem(None, names.len());
+    let mut found = SmallVec::from_elem(None, names.len());
     let mut wanted = names.len();
     for (position, element) in document.into_iter().flat_map(DocumentRef::elements).enumerate() {
         let at = match names.len() {
