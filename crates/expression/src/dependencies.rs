@@ -6,6 +6,7 @@ use pulkdb_value::{Meta, Path, Result, bail};
 
 use crate::expression::{Node, Reference, Target};
 use crate::fold::Folding;
+use crate::operators::javascript::Function;
 use crate::operators::meta::MetaField;
 use crate::{Expression, Variable};
 
@@ -17,6 +18,8 @@ pub struct Dependencies {
     pub variables: BTreeSet<Variable>,
     /// Whether the same row can give another answer.
     pub random: bool,
+    /// Whether a script runs, which can tell the order of the rows by its globals.
+    pub javascript: bool,
     meta: Vec<&'static MetaField>,
 }
 
@@ -74,6 +77,7 @@ impl Expression {
             }
             Node::Call(call) => {
                 needs.random |= matches!(call.operator.folding, Folding::Volatile);
+                needs.javascript |= Function::of(call).is_some();
                 call.variables.iter().for_each(|variable| _ = needs.variables.remove(variable));
                 if let Some(field) = call.prepared.as_deref().and_then(|it| it.downcast_ref::<&MetaField>()) {
                     needs.add_meta(field);

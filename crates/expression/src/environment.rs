@@ -1,6 +1,6 @@
 //! What is known about a command before it reads a document.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use pulkdb_script::Sandbox;
@@ -38,6 +38,7 @@ pub struct Environment {
 struct Command {
     now: OnceLock<i64>,
     sandbox: OnceLock<Sandbox>,
+    scripts: AtomicUsize,
 }
 
 /// A variable whose value comes later. Shadowing makes a new one.
@@ -93,7 +94,13 @@ impl Environment {
             31264,
             "Cannot run server-side javascript without the javascript engine enabled"
         );
+        self.command.scripts.fetch_add(1, Relaxed);
         Ok(self.command.sandbox.get_or_init(Sandbox::default).clone())
+    }
+
+    /// How many operators and accumulators of the command have asked for [`Environment::javascript`].
+    pub fn script_count(&self) -> usize {
+        self.command.scripts.load(Relaxed)
     }
 
     /// Gives the command's JavaScript global variables, as `mapReduce`'s `scope` does. It must come

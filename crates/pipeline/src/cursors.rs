@@ -94,6 +94,11 @@ pub fn project(input: Box<dyn Cursor>, projection: Projection) -> Box<dyn Cursor
     map(input, move |row, run| Ok(Some(Row { document: projection.apply(&row, run.cx)?, ..row })))
 }
 
+/// The same rows, which are never split among threads.
+pub(crate) fn undivided(input: Box<dyn Cursor>) -> Box<dyn Cursor> {
+    Box::new(Skip { input, remaining: 0 })
+}
+
 /// Passes over the first `count` rows.
 pub fn skip(input: Box<dyn Cursor>, count: u64) -> Box<dyn Cursor> {
     if count == 0 { input } else { Box::new(Skip { input, remaining: count }) }

@@ -258,6 +258,8 @@ impl Table {
     /// Each group as a row of its `_id` and its partial states.
     fn into_batch(mut self, cx: &Context) -> Result<Batch> {
         let (mut batch, stage) = (Batch::default(), self.stage.clone());
+        // The calls that an `$accumulator` has put off can make its state any size.
+        let (expected, mut bytes, mut excess) = (4 * self.size(), 0, Charge::default());
         for place in 0..self.ids.len() {
             cx.check()?;
             let mut saved = DocumentBuilder::new();
@@ -265,6 +267,8 @@ impl Table {
             for (name, state) in stage.outputs.0.keys().zip(self.states(place)) {
                 saved.push(name, state.partial(cx)?);
             }
+            bytes += saved.size();
+            excess.set(bytes.saturating_sub(expected))?;
             batch.push(self.key(place), saved.finish().into());
         }
         Ok(batch)

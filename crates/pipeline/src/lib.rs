@@ -8,6 +8,7 @@
 //! pipeline.open(run)?.pull(run, &mut |row| { println!("{}", row.document); Ok(Flow::Continue) })?;
 //! ```
 
+mod ahead;
 pub mod cursors;
 mod edit;
 mod groups;

@@ -85,9 +85,11 @@ impl Plan {
         {
             return chain(cursors::rows(rows), &self.stages[1..], run);
         }
-        let ordered = request.sort.is_some();
+        let (ordered, has_scripts) = (request.sort.is_some(), request.environment.script_count() > 0);
         let scan = run.source.scan(request, run.cx)?;
-        chain(scan.cursor, &self.stages[usize::from(ordered && scan.sorted)..], run)
+        // A script can tell the order of its calls by its globals.
+        let rows = if has_scripts { cursors::undivided(scan.cursor) } else { scan.cursor };
+        chain(rows, &self.stages[usize::from(ordered && scan.sorted)..], run)
     }
 }
 

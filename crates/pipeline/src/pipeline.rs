@@ -7,7 +7,7 @@ use pulkdb_expression::{Dependencies, Environment};
 use pulkdb_value::{Array, Code, Document, Meta, Namespace, Result, Value, bail, doc, ensure, error};
 
 use crate::optimize::Plan;
-use crate::{Cursor, Memory, Output, Run, Stage, StageKind, Trait, cursors, stages};
+use crate::{Cursor, Memory, Output, Run, Stage, StageKind, Trait, ahead, cursors, stages};
 
 pub(crate) const MAX_STAGES: usize = 200;
 const MAX_NESTING: usize = 20;
@@ -339,7 +339,15 @@ impl Pipeline {
 
     /// Optimizes the pipeline and starts it.
     pub fn open(&self, run: Run) -> Result<Box<dyn Cursor>> {
-        let plan = self.plan(run)?;
+        let mut plan = self.plan(run)?;
+        let environment = &self.context.environment;
+        // A change stream's position is that of the last row read.
+        if environment.script_count() > 0
+            && !self.context.is_nested()
+            && self.find(Trait::ChangeStream).is_none()
+        {
+            ahead::insert(&mut plan.stages, environment);
+        }
         let like_find = plan.stages.iter().all(|stage| FIND_STAGES.contains(&stage.name));
         let rows = plan.open(run)?;
         // Clients see whether a batch that ends at a `$limit` closes its cursor.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use pulkdb_expression::Dependencies;
+use pulkdb_expression::{Dependencies, Expression};
 use pulkdb_value::{Document, Meta, Path, Result, Value, doc};
 
 use crate::{Cursor, ParseContext, Pipeline, Run};
@@ -83,6 +83,11 @@ pub trait Operation: Any + Send + Sync {
     /// Whether each row gives exactly one, whatever the others are.
     fn is_one_to_one(&self) -> bool {
         false
+    }
+
+    /// Expressions that it evaluates once on each row, as the row arrives.
+    fn evaluated_once(&self) -> Vec<&Expression> {
+        Vec::new()
     }
 
     /// Turns the metadata that the input has into what the output has.

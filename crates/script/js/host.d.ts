@@ -23,6 +23,7 @@ interface Host {
   wrap(...parts: Parts): unknown;
   unwrap(value: unknown): Parts | undefined;
   documentPrototype: object;
+  partsKey: symbol;
 }
 
 declare const host: Host;

@@ -4,11 +4,12 @@
 
 /** The key under which a value of one of these types keeps its parts. */
 const PARTS = Symbol("parts");
+host.partsKey = PARTS;
 
 /** @type {Record<string, any>} Constructors by BSON type name. */
 const types = {};
 
-/** @type {(...parts: Parts) => any} */
+/** @type {(...parts: Parts) => any} src/convert.rs does the same for an ObjectId, which nearly every document has. */
 const make = (...parts) => Object.create(types[parts[0]].prototype, { [PARTS]: { value: parts } });
 
 /** @type {(value: any) => any} */

@@ -3,16 +3,19 @@
 //! Types that JavaScript lacks cross as a type name and up to two primitives, which the prelude's `wrap`
 //! and `unwrap` turn into objects and back. Their contents so count towards the engine's memory limit.
 
+use std::collections::HashMap;
+
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use pulkdb_value::{
     ArrayBuilder, Binary, CodeWithScope, DbPointer, Decimal, Document, DocumentBuilder, DocumentRef,
-    MAX_DOCUMENT_SIZE, ObjectId, Regex, Type, Value, ValueRef, error,
+    MAX_DOCUMENT_SIZE, ObjectId, Regex, Str, Type, Value, ValueRef, display, error,
 };
 use rquickjs::class::{JsClass, Readable, Trace, Tracer};
+use rquickjs::convert::List;
 use rquickjs::function::Constructor;
 use rquickjs::object::Property;
-use rquickjs::{Class, Coerced, Ctx, IntoJs, JsLifetime, Object, Result, Value as JsValue};
+use rquickjs::{Class, Coerced, Ctx, IntoJs, JsLifetime, Object, Result, Value as JsValue, qjs};
 
 use crate::engine::{Dialect, Hooks, throw};
 
@@ -41,7 +44,7 @@ impl<'js> JsClass<'js> for Origin {
 }
 
 pub fn to_js<'js>(ctx: &Ctx<'js>, value: &Value) -> Result<JsValue<'js>> {
-    export(ctx, &Hooks::of(ctx)?, value)
+    export(ctx, &*Hooks::of(ctx)?, value)
 }
 
 pub(crate) fn export<'js>(ctx: &Ctx<'js>, hooks: &Hooks<'js>, value: &Value) -> Result<JsValue<'js>> {
@@ -81,8 +84,18 @@ pub(crate) fn export<'js>(ctx: &Ctx<'js>, hooks: &Hooks<'js>, value: &Value) -> 
         Value::MinKey | Value::MaxKey => hooks.wrap.call((kind,)),
         Value::Long(n) => hooks.wrap.call((kind, JsValue::new_big_int(ctx.clone(), *n)?)),
         Value::Decimal(n) => hooks.wrap.call((kind, n.to_string())),
-        Value::ObjectId(id) => hooks.wrap.call((kind, id.to_string())),
-        Value::Date(date) => hooks.wrap.call((kind, *date as f64)),
+        Value::ObjectId(id) => {
+            let object = Object::new_proto(ctx.clone(), Some(&hooks.id_prototype))?;
+            object.prop(hooks.parts_key.clone(), Property::from(List((kind, display::hex(&id.0)))))?;
+            Ok(object.into_value())
+        }
+        Value::Date(date) => {
+            // SAFETY: the context is alive, and the new value is owned here.
+            let date = unsafe {
+                JsValue::from_raw(ctx.clone(), qjs::JS_NewDate(ctx.as_raw().as_ptr(), *date as f64))
+            };
+            if date.is_exception() { Err(rquickjs::Error::Exception) } else { Ok(date) }
+        }
         Value::Timestamp(time) => hooks.wrap.call((kind, (time >> 32) as u32, *time as u32)),
         Value::Binary(binary) => {
             hooks.wrap.call((kind, BASE64_STANDARD.encode(binary.data()), binary.subtype()))
@@ -100,7 +113,7 @@ pub(crate) fn export<'js>(ctx: &Ctx<'js>, hooks: &Hooks<'js>, value: &Value) -> 
 }
 
 pub fn from_js(value: &JsValue) -> Result<Value> {
-    import(&Hooks::of(value.ctx())?, value)
+    import(&*Hooks::of(value.ctx())?, value)
 }
 
 pub(crate) fn import<'js>(hooks: &Hooks<'js>, value: &JsValue<'js>) -> Result<Value> {
@@ -135,7 +148,7 @@ impl<'js> Importer<'_, 'js> {
             let whole = f64::from(n as i32).to_bits() == n.to_bits();
             if client && whole { Value::Int(n as i32) } else { Value::Double(n) }
         } else if let Some(text) = value.as_string() {
-            let text = text.to_string_lossy()?;
+            let text = to_text(text.clone())?;
             if text.len() >= MAX_DOCUMENT_SIZE {
                 return self.fail(error!(
                     10334,
@@ -143,7 +156,7 @@ impl<'js> Importer<'_, 'js> {
                     text.len()
                 ));
             }
-            text.into()
+            Value::String(text)
         } else if let Some(flag) = value.as_bool() {
             flag.into()
         } else if value.is_null() || value.is_undefined() {
@@ -155,6 +168,8 @@ impl<'js> Importer<'_, 'js> {
             ));
         } else if let Some(array) = value.as_array() {
             return self.array(array, depth);
+        } else if let Some(object) = value.as_object().filter(|object| self.is_plain(object)) {
+            return self.document(object, depth).map(Value::Document);
         } else if let Some(parts) = self.hooks.unwrap.call::<_, Option<rquickjs::Array>>((value.clone(),))? {
             self.wrapped(&parts, depth)?
         } else if let Some(object) = value.as_object() {
@@ -164,6 +179,11 @@ impl<'js> Importer<'_, 'js> {
         };
         self.grow(scalar.size())?;
         Ok(scalar)
+    }
+
+    /// Whether it is surely of no type that `unwrap` knows.
+    fn is_plain(&self, object: &Object<'js>) -> bool {
+        inherits(object, &self.hooks.object_prototype) || inherits(object, &self.hooks.document_prototype)
     }
 
     /// mongod leaves out the holes of an array that is the whole result.
@@ -184,11 +204,14 @@ impl<'js> Importer<'_, 'js> {
     }
 
     fn document(&mut self, object: &Object<'js>, depth: usize) -> Result<Document> {
-        let origin = object.as_class::<Origin>().map(|origin| origin.borrow().0.clone());
+        // Finding that an object is of another class costs an exception.
+        let origin =
+            if inherits(object, &self.hooks.object_prototype) { None } else { object.as_class::<Origin>() };
+        let origin = origin.map(|origin| origin.borrow().0.clone());
         let mut fields = Vec::new();
         for property in object.props::<rquickjs::String, JsValue>() {
             let (name, field) = property?;
-            let name = name.to_string_lossy()?;
+            let name = to_text(name)?;
             if name.contains('\0') {
                 return self.fail(error!(
                     16985,
@@ -202,9 +225,9 @@ impl<'js> Importer<'_, 'js> {
             return Ok(restore(fields, origin));
         }
         if depth == 0 && self.hooks.dialect == Dialect::Server {
-            fields.sort_by_key(|(name, _)| name != "_id");
+            fields.sort_by_key(|(name, _)| *name != "_id");
         }
-        Ok(fields.into_iter().collect())
+        Ok(fields.iter().map(|(name, field)| (name.as_str(), field)).collect())
     }
 
     fn wrapped(&mut self, parts: &rquickjs::Array<'js>, depth: usize) -> Result<Value> {
@@ -245,13 +268,28 @@ impl<'js> Importer<'_, 'js> {
     }
 }
 
+fn inherits<'js>(object: &Object<'js>, prototype: &Object<'js>) -> bool {
+    !object.is_proxy() && !object.is_function() && object.get_prototype().as_ref() == Some(prototype)
+}
+
+fn to_text(text: rquickjs::String) -> Result<Str> {
+    Ok(String::from_utf8_lossy(text.to_cstring()?.as_bytes()).as_ref().into())
+}
+
 /// Gives the fields of an object made from `origin` their first order back, and their int type if they are
 /// still whole. If nothing changed, the result is `origin` itself, with the ints in its arrays too.
-fn restore(fields: Vec<(String, Value)>, origin: Document) -> Document {
-    let mut fields: indexmap::IndexMap<_, _> = fields.into_iter().collect();
+fn restore(mut fields: Vec<(Str, Value)>, origin: Document) -> Document {
+    let mut places: Option<HashMap<Str, usize>> = None;
     let mut restored = DocumentBuilder::with_capacity(origin.size());
-    for (name, before) in origin.as_ref().iter() {
-        let after = fields.get_mut(name).map(std::mem::take).unwrap_or_default();
+    for (place, (name, before)) in origin.as_ref().iter().enumerate() {
+        let place = match fields.get(place) {
+            Some((same, _)) if *same == name => Some(place),
+            _ => {
+                let list = || fields.iter().map(|(name, _)| name.clone()).zip(0..).collect();
+                places.get_or_insert_with(list).get(&Str::from(name)).copied()
+            }
+        };
+        let after = place.map(|place| std::mem::take(&mut fields[place].1)).unwrap_or_default();
         match (before, &after, after.as_exact_i32()) {
             (ValueRef::Int(_), Value::Double(_), Some(n)) => restored.push(name, n),
             _ => restored.push(name, after),

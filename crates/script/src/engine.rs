@@ -1,9 +1,12 @@
 //! A QuickJS runtime that knows the BSON types.
 
+use std::sync::OnceLock;
+
 use pulkdb_value::{Code, Error, Result, error};
-use rquickjs::context::EvalOptions;
+use rquickjs::module::WriteOptions;
 use rquickjs::object::Property;
-use rquickjs::{Coerced, Ctx, Exception, Function, JsLifetime, Object, Runtime};
+use rquickjs::runtime::UserDataGuard;
+use rquickjs::{Atom, Coerced, Ctx, Exception, Function, JsLifetime, Module, Object, Runtime};
 
 use crate::natives;
 
@@ -22,12 +25,14 @@ pub enum Dialect {
 }
 
 /// What the prelude hands back for [`crate::convert`] to use. See `js/types.js`.
-#[derive(Clone)]
 pub(crate) struct Hooks<'js> {
     pub dialect: Dialect,
     pub wrap: Function<'js>,
     pub unwrap: Function<'js>,
     pub document_prototype: Object<'js>,
+    pub object_prototype: Object<'js>,
+    pub id_prototype: Object<'js>,
+    pub parts_key: Atom<'js>,
 }
 
 // SAFETY: `Changed` is this type with only its lifetime replaced, as the trait requires.
@@ -36,19 +41,60 @@ unsafe impl<'js> JsLifetime<'js> for Hooks<'js> {
 }
 
 impl<'js> Hooks<'js> {
-    pub fn of(ctx: &Ctx<'js>) -> rquickjs::Result<Self> {
-        ctx.userdata::<Self>().map(|hooks| hooks.clone()).ok_or(rquickjs::Error::Unknown)
+    fn new(dialect: Dialect, host: &Object<'js>) -> rquickjs::Result<Self> {
+        let prototype = |name: &str| host.ctx().globals().get::<_, Object>(name)?.get("prototype");
+        Ok(Self {
+            dialect,
+            wrap: host.get("wrap")?,
+            unwrap: host.get("unwrap")?,
+            document_prototype: host.get("documentPrototype")?,
+            object_prototype: prototype("Object")?,
+            id_prototype: prototype("ObjectId")?,
+            parts_key: Atom::from_value(host.ctx().clone(), &host.get("partsKey")?)?,
+        })
+    }
+
+    pub fn of<'a>(ctx: &'a Ctx<'js>) -> rquickjs::Result<UserDataGuard<'a, Self>> {
+        ctx.userdata().ok_or(rquickjs::Error::Unknown)
+    }
+}
+
+/// JavaScript that follows `js/types.js` in one scope. It is compiled once for all the engines of a process.
+pub struct Prelude {
+    source: &'static str,
+    bytecode: OnceLock<Vec<u8>>,
+}
+
+impl Prelude {
+    pub const fn new(source: &'static str) -> Self {
+        Self { source, bytecode: OnceLock::new() }
+    }
+
+    /// As a function of `host`.
+    fn load<'js>(&self, ctx: &Ctx<'js>) -> rquickjs::Result<Function<'js>> {
+        let module = match self.bytecode.get() {
+            // SAFETY: this program's own QuickJS wrote it.
+            Some(bytecode) => unsafe { Module::load(ctx.clone(), bytecode)? },
+            None => {
+                let source =
+                    ["export default function (host) {", include_str!("../js/types.js"), self.source, "}"];
+                let module = Module::declare(ctx.clone(), "prelude", source.concat())?;
+                _ = self.bytecode.set(module.write(WriteOptions::default())?);
+                module
+            }
+        };
+        module.eval()?.0.get("default")
     }
 }
 
 pub struct Engine(rquickjs::Context);
 
 impl Engine {
-    /// Runs `js/types.js` and then `prelude` in one scope, where `host` holds the common native functions
-    /// and those that `install` adds. Scripts see only what the prelude puts on `globalThis`.
+    /// Runs the prelude, for which `host` holds the common native functions and those that `install` adds.
+    /// Scripts see only what the prelude puts on `globalThis`.
     pub fn start(
         dialect: Dialect,
-        prelude: &str,
+        prelude: &Prelude,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
     ) -> Result<Self> {
         Self::start_in(Runtime::new(), dialect, prelude, install)
@@ -57,7 +103,7 @@ impl Engine {
     pub(crate) fn start_in(
         runtime: rquickjs::Result<Runtime>,
         dialect: Dialect,
-        prelude: &str,
+        prelude: &Prelude,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
     ) -> Result<Self> {
         let failed = |fault| error!(Code::JSInterpreterFailure, "cannot start JavaScript: {fault}");
@@ -68,13 +114,8 @@ impl Engine {
             let host = Object::new(ctx.clone())?;
             natives::install(&host)?;
             install(&host)?;
-            let mut options = EvalOptions::default();
-            options.filename = Some("prelude".into());
-            let source = ["(function (host) {", include_str!("../js/types.js"), prelude, "})"].concat();
-            ctx.eval_with_options::<Function, _>(source, options)?.call::<_, ()>((host.clone(),))?;
-            let (wrap, unwrap) = (host.get("wrap")?, host.get("unwrap")?);
-            let hooks = Hooks { dialect, wrap, unwrap, document_prototype: host.get("documentPrototype")? };
-            ctx.store_userdata(hooks).map(drop).map_err(|_| rquickjs::Error::Unknown)
+            prelude.load(ctx)?.call::<_, ()>((host.clone(),))?;
+            ctx.store_userdata(Hooks::new(dialect, &host)?).map(drop).map_err(|_| rquickjs::Error::Unknown)
         })?;
         Ok(engine)
     }

@@ -5,21 +5,25 @@
 //! its owner adds functions for that.
 //!
 //! ```text
-//! let sum = Sandbox::default().call(&"function (a, b) { return a + b }".into(), &array![1, 2], cx)?;
+//! let sum = Sandbox::default().run(Usage::Call, &"function (a, b) { return a + b }".into(), array![1, 2], cx)?;
 //! assert_eq!(sum, Value::Double(3.0));
 //! ```
 
 mod allocator;
 mod channel;
 mod convert;
+mod emitter;
 mod engine;
-mod interpreter;
 mod link;
 mod natives;
 mod protocol;
+mod reads;
 mod sandbox;
+mod session;
+mod start;
 mod worker;
 
 pub use convert::{from_js, to_js};
-pub use engine::{Dialect, Engine, throw};
-pub use sandbox::Sandbox;
+pub use engine::{Dialect, Engine, Prelude, throw};
+pub use reads::fields_of_this;
+pub use sandbox::{Sandbox, Usage};

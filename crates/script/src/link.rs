@@ -17,12 +17,12 @@ impl Link {
         Self { channel: channel.into(), held: 0.into(), granted: FIRST_GRANT.into() }
     }
 
-    /// Sends a reply, and waits for the next request.
-    pub fn exchange(&self, head: Head, body: impl AsRef<[u8]>) -> (Head, Vec<u8>) {
-        let mut channel = self.channel.borrow_mut();
-        let sent = channel.send(head, body.as_ref(), &mut || Ok(()));
-        drop(body);
-        sent.and_then(|()| channel.receive(&mut || Ok(()))).unwrap_or_else(|_| exit())
+    pub fn send(&self, head: Head, body: &[u8]) {
+        self.channel.borrow_mut().send(head, body, &mut || Ok(())).unwrap_or_else(|_| exit())
+    }
+
+    pub fn receive(&self) -> (Head, Vec<u8>) {
+        self.channel.borrow_mut().receive(&mut || Ok(())).unwrap_or_else(|_| exit())
     }
 
     /// Returns only if there is room.
@@ -47,12 +47,15 @@ impl Link {
     #[cold]
     fn grow(&self) {
         self.granted.set(self.held.get().next_multiple_of(FIRST_GRANT));
-        self.exchange(Head { kind: reply::GROW, number: self.granted.get() as u32 }, []);
+        self.send(Head { kind: reply::GROW, number: self.granted.get() as u32 }, &[]);
+        self.receive();
     }
 
     #[cold]
     pub fn give_up(&self) -> ! {
-        self.exchange(Head { kind: reply::EXHAUSTED, number: 0 }, []);
+        self.send(Head { kind: reply::EXHAUSTED, number: 0 }, &[]);
+        // The server may be on its way to sleep, and would then see the end first.
+        self.receive();
         exit()
     }
 }

@@ -5,29 +5,34 @@ pub(crate) const WORKER_VARIABLE: &str = "PULKDB_JAVASCRIPT_WORKER";
 /// What an engine may allocate before it asks for more.
 pub(crate) const FIRST_GRANT: usize = 1 << 20;
 
-/// From the server. Where a function is meant, the message's number counts those compiled before it.
+/// From the server. A body is an array of inputs, to be taken in order. Where a function is meant, the message's
+/// number counts those compiled before it.
 pub(crate) mod request {
-    /// Each field of the body becomes a global variable.
+    /// Each field of an input becomes a global variable.
     pub const GLOBALS: u8 = 0;
-    /// The body is a function's source.
+    /// An input is a function's source.
     pub const COMPILE: u8 = 1;
-    /// The body is an array of arguments.
+    /// An input is an array of arguments.
     pub const CALL: u8 = 2;
-    /// The body is a document for `$where`.
+    /// An input is a document for `$where`.
     pub const MATCH: u8 = 3;
-    /// The body is a document for `mapReduce`.
+    /// An input is a document for `mapReduce`.
     pub const MAP: u8 = 4;
+    /// The first input is a state. Each other holds the arguments that follow it in a call, which gives the next state.
+    /// The one result is the last state.
+    pub const FOLD: u8 = 5;
     /// Replaces the engine by a new one.
-    pub const RESET: u8 = 5;
+    pub const RESET: u8 = 6;
     /// The answer to [`super::reply::GROW`].
-    pub const GRANTED: u8 = 6;
+    pub const GRANTED: u8 = 7;
 }
 
 /// From the worker.
 pub(crate) mod reply {
-    /// The body is a document, whose one field is the result.
+    /// The body is an array of results, and the number says how many inputs were taken. The worker leaves the rest
+    /// once it has taken long, or has made much.
     pub const DONE: u8 = 0;
-    /// The number is the error's code, and the body its message.
+    /// The last of the results is the message of an error, and the number is its code.
     pub const FAILED: u8 = 1;
     /// Asks to hold this number of bytes in all. The server ends a worker that may not.
     pub const GROW: u8 = 2;

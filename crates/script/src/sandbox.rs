@@ -4,11 +4,25 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use parking_lot::Mutex;
-use pulkdb_value::{Array, Context, Document, Error, Result, Str, Value};
+use pulkdb_value::{
+    Array, ArrayBuilder, ArrayRef, Context, Document, Error, Result, Str, ToValueRef, Value, array,
+};
 
-use crate::channel::Head;
+use crate::channel::{Head, broken};
 use crate::protocol::request;
-use crate::worker::Worker;
+use crate::worker::{Answers, Worker};
+
+/// What a function is given, and what comes of it.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum Usage {
+    /// An array of arguments. A function that returns nothing gives null.
+    Call = request::CALL,
+    /// `$where`: a document as `this` and as `obj`. It gives whether the result is truthy.
+    Match = request::MATCH,
+    /// `mapReduce`: a document as `this`. It gives an array of the `{k, v}` that the function emits.
+    Map = request::MAP,
+}
 
 /// Runs functions given as source text, compiling each once. It takes a process at the first call, and
 /// clones share it.
@@ -40,27 +54,40 @@ impl Sandbox {
         cx.blocking(|| self.0.lock().compile(source, cx)).map(drop)
     }
 
-    /// A function that returns nothing gives null.
-    pub fn call(&self, source: &Str, arguments: &Array, cx: &Context) -> Result<Value> {
-        let result = self.run(request::CALL, source, arguments.as_document(), cx)?;
-        Ok(if result.is_nullish() { Value::Null } else { result })
+    pub fn run(&self, usage: Usage, source: &Str, input: impl ToValueRef, cx: &Context) -> Result<Value> {
+        self.ask(usage as u8, source, &array![input], cx)?.into_last()
     }
 
-    /// `$where`: whether the function's result is truthy with `document` as `this` and as `obj`.
-    pub fn matches(&self, source: &Str, document: &Document, cx: &Context) -> Result<bool> {
-        Ok(matches!(self.run(request::MATCH, source, document, cx)?, Value::Bool(true)))
+    /// The results for the first of the inputs, and for as many more as are quick. Only the last can be an error.
+    pub fn run_some(
+        &self,
+        usage: Usage,
+        source: &Str,
+        inputs: &Array,
+        cx: &Context,
+    ) -> Result<Vec<Result<Value>>> {
+        let Answers { results, .. } = self.ask(usage as u8, source, inputs, cx)?;
+        if (1..=inputs.len()).contains(&results.len()) { Ok(results) } else { Err(broken()) }
     }
 
-    /// `mapReduce`: an array of the `{k, v}` that the function emits with `document` as `this`.
-    pub fn map(&self, source: &Str, document: &Document, cx: &Context) -> Result<Value> {
-        self.run(request::MAP, source, document, cx)
+    /// For each array in `calls`, calls the function with the state and those arguments, which gives the next state.
+    pub fn fold(&self, source: &Str, mut state: Value, calls: ArrayRef, cx: &Context) -> Result<Value> {
+        let mut calls = calls.iter().peekable();
+        while calls.peek().is_some() {
+            let mut inputs = ArrayBuilder::new();
+            inputs.push(state).extend(calls.clone());
+            let answers = self.ask(request::FOLD, source, &inputs.finish(), cx)?;
+            calls.nth(answers.taken.saturating_sub(1));
+            state = answers.into_last()?;
+        }
+        Ok(state)
     }
 
-    fn run(&self, kind: u8, source: &Str, input: &Document, cx: &Context) -> Result<Value> {
+    fn ask(&self, kind: u8, source: &Str, inputs: &Array, cx: &Context) -> Result<Answers> {
         cx.blocking(|| {
             let mut shared = self.0.lock();
             let number = shared.compile(source, cx)?;
-            shared.ask(Head { kind, number }, input.as_bytes(), cx)
+            shared.ask(Head { kind, number }, inputs, cx)
         })
     }
 }
@@ -72,20 +99,21 @@ impl Shared {
             return Ok(number as u32);
         }
         if !self.globals.is_empty() {
-            let globals = std::mem::take(&mut self.globals);
-            self.ask(Head { kind: request::GLOBALS, number: 0 }, globals.as_bytes(), cx)?;
+            let globals = array![std::mem::take(&mut self.globals)];
+            self.ask(Head { kind: request::GLOBALS, number: 0 }, &globals, cx)?.into_last()?;
         }
-        self.ask(Head { kind: request::COMPILE, number: 0 }, source.as_bytes(), cx)?;
+        let code = array![Value::Code(source.clone())];
+        self.ask(Head { kind: request::COMPILE, number: 0 }, &code, cx)?.into_last()?;
         Ok(self.functions.insert_full(source.clone()).0 as u32)
     }
 
-    fn ask(&mut self, head: Head, body: &[u8], cx: &Context) -> Result<Value> {
+    fn ask(&mut self, head: Head, inputs: &Array, cx: &Context) -> Result<Answers> {
         let outcome = match (&self.failure, &mut self.worker) {
             (Some(failure), _) => return Err(failure.clone()),
-            (_, Some(worker)) => worker.ask(head, body, cx),
-            (_, none) => Worker::hire(cx).and_then(|worker| none.insert(worker).ask(head, body, cx)),
+            (_, Some(worker)) => worker.ask(head, inputs, cx),
+            (_, none) => Worker::hire(cx).and_then(|worker| none.insert(worker).ask(head, inputs, cx)),
         };
-        outcome.inspect_err(|failure| (self.worker, self.failure) = (None, Some(failure.clone())))?
+        outcome.inspect_err(|failure| (self.worker, self.failure) = (None, Some(failure.clone())))
     }
 }
 
@@ -101,12 +129,12 @@ impl Drop for Shared {
 mod tests {
     use std::time::{Duration, Instant};
 
-    use pulkdb_value::{Code, KillSwitch, Pool, array, doc};
+    use pulkdb_value::{Code, KillSwitch, Pool, doc};
 
     use super::*;
 
     fn call(source: &str, cx: &Context) -> Result<Value> {
-        Sandbox::default().call(&source.into(), &array![], cx)
+        Sandbox::default().run(Usage::Call, &source.into(), array![], cx)
     }
 
     fn code(source: &str, cx: &Context) -> Code {
@@ -145,10 +173,13 @@ mod tests {
         ] {
             let (sandbox, mut cx) = (Sandbox::default(), Context::default());
             let (setup, source) = (format!("(0, eval)({setup:?})").into(), source.into());
-            sandbox.call(&setup, &array![], &cx).and_then(|_| sandbox.compile(&source, &cx)).unwrap();
+            sandbox
+                .run(Usage::Call, &setup, array![], &cx)
+                .and_then(|_| sandbox.compile(&source, &cx))
+                .unwrap();
             cx.set_deadline(Some(Instant::now() + Duration::from_millis(20)));
             assert_eq!(
-                sandbox.call(&source, &array![], &cx).unwrap_err().code(),
+                sandbox.run(Usage::Call, &source, array![], &cx).unwrap_err().code(),
                 Code::MaxTimeMSExpired,
                 "{source}"
             );
@@ -158,8 +189,9 @@ mod tests {
     #[test]
     fn a_sandbox_outlives_an_exception_and_never_goes_on_without_its_globals() {
         let (sandbox, cx) = (Sandbox::with_globals(doc! { "n": 1 }), Context::default());
-        let call =
-            |source: &str| sandbox.call(&source.into(), &array![], &cx).map_err(|error| error.to_string());
+        let call = |source: &str| {
+            sandbox.run(Usage::Call, &source.into(), array![], &cx).map_err(|error| error.to_string())
+        };
         assert!(call("function (").is_err() && call("n++; null.a").is_err());
         assert_eq!(call("n"), Ok(Value::Double(2.0)));
         for source in ["try { new ArrayBuffer(1e9) } catch (e) {} return 1", "typeof n"] {
@@ -172,7 +204,7 @@ mod tests {
         let pool = Pool::new(32 << 20);
         let cx = Context::default().drawing_on(&pool);
         let (_current, sandbox) = (cx.enter(), Sandbox::default());
-        sandbox.call(&"kept = new ArrayBuffer(2e7), 0".into(), &array![], &cx).unwrap();
+        sandbox.run(Usage::Call, &"kept = new ArrayBuffer(2e7), 0".into(), array![], &cx).unwrap();
         assert!(pool.held() > 20_000_000);
         drop(sandbox);
         for source in ["new ArrayBuffer(4e7), 0", "Function('_=>_;'.repeat(2e5)), 0"] {
@@ -215,7 +247,8 @@ mod tests {
 
     #[test]
     fn globals_follow_a_sandbox_across_threads_and_reach_no_other() {
-        let count = |sandbox: &Sandbox| sandbox.call(&"++n".into(), &array![], &Context::default());
+        let count =
+            |sandbox: &Sandbox| sandbox.run(Usage::Call, &"++n".into(), array![], &Context::default());
         let sandbox = Sandbox::with_globals(doc! { "n": 1 });
         assert_eq!(count(&sandbox).unwrap(), Value::Double(2.0));
         assert_eq!(std::thread::spawn(move || count(&sandbox)).join().unwrap().unwrap(), Value::Double(3.0));

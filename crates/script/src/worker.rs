@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pulkdb_value::{Code, Context, Document, Reservation, Result, Value, bail, ensure, error};
+use pulkdb_value::{Array, Code, Context, Document, Reservation, Result, Value, bail, ensure, error};
 
 use crate::channel::{self, Channel, Head, Side, broken};
 use crate::protocol::{FIRST_GRANT, WORKER_VARIABLE, reply, request};
@@ -35,7 +35,7 @@ struct Process {
 }
 
 impl Process {
-    /// Runs this same program, which `interpreter.rs` takes over before its `main`.
+    /// Runs this same program, which `start.rs` takes over before its `main`.
     fn spawn() -> io::Result<Self> {
         // The link holds even if the file has been replaced since.
         let program =
@@ -64,6 +64,19 @@ impl Drop for Process {
     }
 }
 
+pub(crate) struct Answers {
+    /// Only the last can be an error.
+    pub results: Vec<Result<Value>>,
+    /// How many inputs were taken, if none failed.
+    pub taken: usize,
+}
+
+impl Answers {
+    pub fn into_last(mut self) -> Result<Value> {
+        self.results.pop().ok_or_else(broken)?
+    }
+}
+
 /// A process with a new engine, and the memory reserved for it.
 pub(crate) struct Worker {
     process: Process,
@@ -84,7 +97,7 @@ impl Worker {
         let failed =
             |cause| error!(Code::JSInterpreterFailure, "cannot start a process for JavaScript: {cause}");
         let mut worker = Self::new(Process::spawn().map_err(failed)?)?;
-        worker.outcome(&mut watch(cx))??;
+        worker.outcome(&mut watch(cx))?;
         Ok(worker)
     }
 
@@ -94,20 +107,28 @@ impl Worker {
         Ok(Self { process, reservation, most_held: 0 })
     }
 
-    /// The inner error is the script's. After the outer one, the worker has to be dropped.
-    pub fn ask(&mut self, head: Head, body: &[u8], cx: &Context) -> Result<Result<Value>> {
+    /// After an error, the worker has to be dropped. A script's own errors are among the answers.
+    pub fn ask(&mut self, head: Head, inputs: &Array, cx: &Context) -> Result<Answers> {
         let mut check = watch(cx);
-        self.process.channel.send(head, body, &mut check)?;
+        self.process.channel.send(head, inputs.as_document().as_bytes(), &mut check)?;
         self.outcome(&mut check)
     }
 
-    fn outcome(&mut self, check: &mut impl FnMut() -> Result<()>) -> Result<Result<Value>> {
+    fn outcome(&mut self, check: &mut impl FnMut() -> Result<()>) -> Result<Answers> {
         loop {
             let (Head { kind, number }, body) = self.process.channel.receive(check)?;
             self.most_held = self.most_held.max(body.len());
             match kind {
-                reply::DONE => return Ok(Ok(Document::parse(body.into())?.get(""))),
-                reply::FAILED => return Ok(Err(error!(number as i32, "{}", String::from_utf8_lossy(&body)))),
+                reply::DONE | reply::FAILED => {
+                    Reservation::check(body.len())?;
+                    let mut results =
+                        Vec::from_iter(Document::parse(body.into())?.iter().map(|(_, result)| Ok(result)));
+                    if let (reply::FAILED, Some(last)) = (kind, results.last_mut()) {
+                        let message = last.as_ref().ok().and_then(Value::as_str).unwrap_or_default();
+                        *last = Err(error!(number as i32, "{message}"));
+                    }
+                    return Ok(Answers { results, taken: number as usize });
+                }
                 reply::GROW => {
                     self.most_held = self.most_held.max(number as usize);
                     self.reservation.set(OVERHEAD + number as usize)?;

@@ -15,13 +15,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use pulkdb_script::{Dialect, Engine, to_js};
+use pulkdb_script::{Dialect, Engine, Prelude, to_js};
 use pulkdb_value::Result;
 use rquickjs::Function;
 
 use options::Options;
 
-const PRELUDE: &str = concat!(
+static PRELUDE: Prelude = Prelude::new(concat!(
     include_str!("../js/bson.js"),
     include_str!("../js/ejson.js"),
     include_str!("../js/inspect.js"),
@@ -30,7 +30,7 @@ const PRELUDE: &str = concat!(
     include_str!("../js/database.js"),
     include_str!("../js/mongo.js"),
     include_str!("../js/main.js"),
-);
+));
 
 /// The shell's own arguments, if the program was started as `pulkdb shell`, `mongosh` or `mongo`.
 pub fn arguments(program_arguments: &[OsString]) -> Option<&[OsString]> {
@@ -58,7 +58,7 @@ pub fn run(arguments: &[OsString]) -> ExitCode {
 
 fn try_run(options: Options) -> Result<u8> {
     let (address, plan) = options.resolve()?;
-    let engine = Engine::start(Dialect::Client, PRELUDE, |host| host::install(host, address))?;
+    let engine = Engine::start(Dialect::Client, &PRELUDE, |host| host::install(host, address))?;
     engine.runtime().set_host_promise_rejection_tracker(Some(Box::new(|ctx, promise, reason, handled| {
         // The function only updates a map, so it fails only if a script has replaced it.
         let _ = ctx

@@ -2,6 +2,7 @@
 
 use std::ops::Bound;
 
+use pulkdb_expression::Dependencies;
 use pulkdb_pipeline::{Cursor, Flow, Progress, Run, Sink, cursors, in_parts};
 use pulkdb_query::{Filter, Node};
 use pulkdb_storage::Direction;
@@ -44,6 +45,8 @@ pub(super) fn open(target: Target, query: &Query, direction: Direction) -> Box<d
         return Box::new(IndexScan::new(target, plan, query, None));
     }
     let filter = (!matches!(query.filter.root, Node::Always(true))).then(|| query.filter.clone());
+    let mut needs = Dependencies::default();
+    query.filter.dependencies(&mut needs);
     Box::new(CollectionScan {
         target,
         filter,
@@ -51,7 +54,7 @@ pub(super) fn open(target: Target, query: &Query, direction: Direction) -> Box<d
         remaining: 0..u64::MAX,
         last_seen: None,
         tailable: query.tailable,
-        stretch: (direction == Direction::Forward && !query.tailable).then_some(0),
+        stretch: (direction == Direction::Forward && !query.tailable && !needs.javascript).then_some(0),
     })
 }
 
@@ -169,9 +172,7 @@ impl Cursor for CollectionScan {
     fn split(&mut self, run: Run, parts: usize) -> Result<Option<Vec<Box<dyn Cursor>>>> {
         let collection = self.target.collection.clone();
         let txn = self.target.enter(run, collection.records)?;
-        if self.direction == Direction::Backward
-            || txn.collection_totals(&collection)?.entries < SPLIT_DOCUMENTS
-        {
+        if self.stretch.is_none() || txn.collection_totals(&collection)?.entries < SPLIT_DOCUMENTS {
             return Ok(None);
         }
         let first = txn.end_record(&collection, Direction::Forward)?.max(self.remaining.start);

@@ -2,11 +2,13 @@
 //! reduce step.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use pulkdb_script::Sandbox;
+use pulkdb_script::{Sandbox, Usage};
 use pulkdb_value::display::Computed;
 use pulkdb_value::{
-    Array, Context, MAX_DOCUMENT_SIZE, Result, Str, Value, ValueRef, array, bail, doc, ensure, error,
+    Array, ArrayBuilder, Context, MAX_DOCUMENT_SIZE, Result, Str, Value, ValueRef, array, bail, doc, ensure,
+    error,
 };
 
 use super::{Accumulator, AccumulatorOperands, AccumulatorSpec, Kind};
@@ -17,6 +19,10 @@ pub(super) static ACCUMULATORS: &[Kind] = &[
     Kind::new("$accumulator", parse_custom, Custom::start),
     Kind::new("$_internalJsReduce", parse_reduce, Reduce::start),
 ];
+
+/// How many bytes of arguments may wait in one group, and in all.
+const GROUP_PENDING: usize = 8 << 10;
+const ALL_PENDING: usize = 1 << 20;
 
 const MISSING: &str = "{op} missing required argument '{name}'";
 
@@ -40,6 +46,8 @@ struct Functions {
     accumulate: Str,
     merge: Str,
     finalize: Option<Str>,
+    /// The bytes of all groups' [`Custom::pending`].
+    pending: AtomicUsize,
 }
 
 fn parse_custom(
@@ -64,7 +72,8 @@ fn parse_custom(
         other => bail!(4544704, "{name} lang must be a string; found: {}", other.kind()),
     }
     let initial = if given[5].is_missing() { &Array::new().into() } else { &given[5] };
-    let functions = Functions { sandbox: environment.javascript(), init, accumulate, merge, finalize };
+    let functions =
+        Functions { sandbox: environment.javascript(), init, accumulate, merge, finalize, pending: 0.into() };
     Ok(AccumulatorOperands {
         initializer: Some(Expression::parse(initial, environment)?),
         prepared: Some(Arc::new(Arc::new(functions))),
@@ -75,6 +84,8 @@ fn parse_custom(
 struct Custom {
     functions: Arc<Functions>,
     state: Value,
+    /// The arguments of the calls of `accumulate` that are put off, as in mongod, to be made in one trip.
+    pending: Option<ArrayBuilder>,
 }
 
 impl Custom {
@@ -83,33 +94,61 @@ impl Custom {
         let Value::Array(arguments) = initial else {
             bail!(4544711, "$accumulator initArgs must evaluate to an array: {}", Computed(initial))
         };
-        let state = functions.call(&functions.init, &arguments, cx)?;
-        Ok(Box::new(Self { functions, state }))
+        let state = functions.call(&functions.init, arguments, cx)?;
+        Ok(Box::new(Self { functions, state, pending: None }))
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.pending.as_ref().map_or(0, ArrayBuilder::size)
+    }
+
+    fn clear_pending(&mut self) {
+        self.functions.pending.fetch_sub(self.pending_bytes(), Relaxed);
+        self.pending = None;
+    }
+}
+
+impl Drop for Custom {
+    fn drop(&mut self) {
+        self.clear_pending();
     }
 }
 
 impl Functions {
-    fn call(&self, source: &Str, arguments: &Array, cx: &Context) -> Result<Value> {
-        self.sandbox.as_ref().map_err(Clone::clone)?.call(source, arguments, cx)
+    fn sandbox(&self) -> Result<&Sandbox> {
+        self.sandbox.as_ref().map_err(Clone::clone)
+    }
+
+    fn call(&self, source: &Str, arguments: Array, cx: &Context) -> Result<Value> {
+        self.sandbox()?.run(Usage::Call, source, arguments, cx)
     }
 }
 
 impl Accumulator for Custom {
     fn add(&mut self, input: ValueRef, cx: &Context) -> Result<()> {
-        let ValueRef::Array(input) = input else {
-            bail!(4544712, "$accumulator accumulateArgs must evaluate to an array: {}", Computed(input))
-        };
-        let arguments = [self.state.as_ref()].into_iter().chain(input.iter()).collect();
-        self.state = self.functions.call(&self.functions.accumulate, &arguments, cx)?;
+        ensure!(
+            input.as_array().is_some(),
+            4544712,
+            "$accumulator accumulateArgs must evaluate to an array: {}",
+            Computed(input)
+        );
+        let before = self.pending_bytes();
+        let bytes = self.pending.get_or_insert_default().push(input).size();
+        if self.functions.pending.fetch_add(bytes - before, Relaxed) > ALL_PENDING || bytes > GROUP_PENDING {
+            self.state = self.partial(cx)?;
+            self.clear_pending();
+        }
         Ok(())
     }
 
-    fn partial(&self, _: &Context) -> Result<Value> {
-        Ok(self.state.clone())
+    fn partial(&self, cx: &Context) -> Result<Value> {
+        let calls = self.pending.clone().unwrap_or_default().finish();
+        self.functions.sandbox()?.fold(&self.functions.accumulate, self.state.clone(), calls.as_ref(), cx)
     }
 
     fn merge(&mut self, partial: ValueRef, cx: &Context) -> Result<()> {
-        self.state = self.functions.call(&self.functions.merge, &array![self.state, partial], cx)?;
+        self.state = self.functions.call(&self.functions.merge, array![self.partial(cx)?, partial], cx)?;
+        self.clear_pending();
         Ok(())
     }
 
@@ -118,9 +157,10 @@ impl Accumulator for Custom {
     }
 
     fn finish(&self, cx: &Context) -> Result<Value> {
+        let state = self.partial(cx)?;
         match &self.functions.finalize {
-            Some(finalize) => self.functions.call(finalize, &array![self.state], cx),
-            None => Ok(self.state.clone()),
+            Some(finalize) => self.functions.call(finalize, array![state], cx),
+            None => Ok(state),
         }
     }
 }
@@ -200,6 +240,6 @@ impl Accumulator for Reduce {
 
     fn finish(&self, cx: &Context) -> Result<Value> {
         let values: Array = self.values.iter().rev().collect();
-        self.sandbox.call(&self.source, &array![self.key, values], cx)
+        self.sandbox.run(Usage::Call, &self.source, array![self.key, values], cx)
     }
 }

@@ -17,7 +17,7 @@ mod date_arithmetic;
 mod decimal_power;
 mod ejson;
 mod identifier;
-mod javascript;
+pub(crate) mod javascript;
 mod logic;
 mod math;
 pub(crate) mod meta;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pulkdb_expression::{Dependencies, Expression, check_nesting, use_slot_based_habits};
+use pulkdb_expression::{AccumulatorSpec, Dependencies, Expression, check_nesting, use_slot_based_habits};
 use pulkdb_value::{
     Collation, Context, Document, DocumentBuilder, Meta, Path, Result, Row, ToValueRef, Value, ValueRef,
     bail, doc, ensure, key,
@@ -182,6 +182,14 @@ impl Operation for Group {
             _ => return None,
         };
         self.parts[place].as_field_path().filter(|source| source.depth() == 1).cloned()
+    }
+
+    fn evaluated_once(&self) -> Vec<&Expression> {
+        let takes_all = |spec: &&AccumulatorSpec| spec.name() != "$first" && spec.sort_by().is_none();
+        self.parts
+            .iter()
+            .chain(self.outputs.specs().filter(takes_all).map(AccumulatorSpec::expression))
+            .collect()
     }
 
     fn update_meta(&self, available: &mut Vec<Meta>) {

@@ -158,6 +158,13 @@ impl Operation for Reshape {
         Some(if path.depth() == 1 { source } else { source.join(path.suffix(1)) })
     }
 
+    fn evaluated_once(&self) -> Vec<&Expression> {
+        match self {
+            Self::Project(projection) => projection.top_expressions().collect(),
+            Self::Replace(root, _) => vec![root],
+        }
+    }
+
     fn is_one_to_one(&self) -> bool {
         true
     }

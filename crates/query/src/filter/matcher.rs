@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::cmp::Ordering;
 
+use pulkdb_script::Usage;
 use pulkdb_value::{
     Collation, Context, Document, DocumentRef, Path, Pattern, Result, Rounding, Row, ValueRef, compare,
     equal, number::LONG_LIMIT,
@@ -73,9 +74,8 @@ impl<'a> Matcher<'a> {
             Node::Schema(schema) => schema.accepts(ValueRef::Document(document), self.cx),
             Node::Text(_) => Ok(true),
             Node::Expr(expression) => self.with_row(|row| Ok(expression.evaluate(row, self.cx)?.is_truthy())),
-            Node::Where(source, sandbox) => {
-                self.with_row(|row| sandbox.matches(source, &row.document, self.cx))
-            }
+            Node::Where(source, sandbox) => self
+                .with_row(|row| Ok(sandbox.run(Usage::Match, source, &row.document, self.cx)?.is_truthy())),
         }
     }
 

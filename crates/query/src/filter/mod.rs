@@ -171,7 +171,8 @@ impl Node {
                 });
             }
             Self::Expr(expression) => expression.dependencies(needs),
-            Self::Schema(_) | Self::Where(..) | Self::Text(_) => needs.whole_document = true,
+            Self::Where(..) => (needs.whole_document, needs.javascript) = (true, true),
+            Self::Schema(_) | Self::Text(_) => needs.whole_document = true,
             other => other.children().iter().for_each(|child| child.dependencies(needs)),
         }
     }

@@ -7,7 +7,7 @@ mod apply;
 mod parse;
 mod tree;
 
-use pulkdb_expression::{Dependencies, Environment, Variable};
+use pulkdb_expression::{Dependencies, Environment, Expression, Variable};
 use pulkdb_value::{Context, Document, DocumentBuilder, Path, Result, Row, Value, array, doc, ensure};
 
 use self::apply::{Writer, keep_position};
@@ -99,6 +99,14 @@ impl Projection {
             Rule::Nested(nested) if nested.computes => needs.add_field(path),
             Rule::Nested(_) | Rule::Drop => {}
         });
+    }
+
+    /// The expressions of top-level fields. Those further down are evaluated for each element of an array.
+    pub fn top_expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.rules
+            .list
+            .iter()
+            .filter_map(|(_, rule)| if let Rule::Compute(it) = rule { Some(it) } else { None })
     }
 
     /// Whether a filter on `path` gives the same answer before and after.

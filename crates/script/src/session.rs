@@ -1,0 +1,142 @@
+//! What a worker does for one command, in an engine of its own.
+
+use std::rc::Rc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use pulkdb_value::{ArrayBuilder, Document, Result, Value};
+use rquickjs::function::{Args, Func, Rest, This};
+use rquickjs::{Coerced, Ctx, Function, Object, Runtime, Value as JsValue};
+
+use crate::allocator::Metered;
+use crate::channel::Head;
+use crate::convert::{export, import};
+use crate::emitter::Emitter;
+use crate::engine::{Hooks, Prelude, explain};
+use crate::link::Link;
+use crate::protocol::{reply, request};
+use crate::{Dialect, Engine, from_js, throw};
+
+static PRELUDE: Prelude = Prelude::new(include_str!("../js/server.js"));
+
+/// After this long, or with this many bytes of results, the rest of a request is left.
+const MOST_TIME: Duration = Duration::from_millis(2);
+const MOST_BYTES: usize = 256 << 10;
+
+/// Answers requests until it is told to reset.
+pub(crate) fn serve(link: &Rc<Link>) -> Result<()> {
+    let emitter = Rc::new(Emitter::new(link.clone()));
+    start_engine(link, emitter.clone())?.run(|ctx| {
+        let mut session = Session { ctx, hooks: &*Hooks::of(ctx)?, functions: Vec::new(), emitter: &emitter };
+        let (mut reply, mut results) = (Head { kind: reply::DONE, number: 0 }, ArrayBuilder::new());
+        loop {
+            link.send(reply, results.finish().as_document().as_bytes());
+            let (request, inputs) = link.receive();
+            if request.kind == request::RESET {
+                return Ok(());
+            }
+            results = ArrayBuilder::new();
+            reply = match session.answer(request, &Document::from_stored(inputs.into()), &mut results) {
+                Ok(taken) => Head { kind: reply::DONE, number: taken },
+                Err(fault) => {
+                    let error = explain(ctx, fault);
+                    results.push(error.message());
+                    Head { kind: reply::FAILED, number: error.code().0 as u32 }
+                }
+            };
+        }
+    })
+}
+
+fn start_engine(link: &Rc<Link>, emitter: Rc<Emitter>) -> Result<Engine> {
+    let runtime = Runtime::new_with_alloc(Metered::new(link.clone()));
+    Engine::start_in(runtime, Dialect::Server, &PRELUDE, |host| {
+        host.set("sleep", Func::from(|millis: f64| thread::sleep(Duration::from_millis(millis as u64))))?;
+        host.set(
+            "emit",
+            Func::from(move |ctx: Ctx, arguments: Rest<JsValue>| {
+                let arguments = arguments.iter().map(from_js).collect::<rquickjs::Result<_>>()?;
+                emitter.emit(arguments).map_err(|error| throw(&ctx, error))
+            }),
+        )
+    })
+}
+
+struct Session<'a, 'js> {
+    ctx: &'a Ctx<'js>,
+    hooks: &'a Hooks<'js>,
+    functions: Vec<Function<'js>>,
+    emitter: &'a Emitter,
+}
+
+impl<'js> Session<'_, 'js> {
+    /// Says how many inputs it took.
+    fn answer(
+        &mut self,
+        request: Head,
+        inputs: &Document,
+        results: &mut ArrayBuilder,
+    ) -> rquickjs::Result<u32> {
+        let (start, mut taken) = (Instant::now(), 0);
+        let mut inputs = inputs.iter().map(|(_, input)| input);
+        let mut state = if request.kind == request::FOLD { inputs.next() } else { None };
+        for input in inputs {
+            match &mut state {
+                Some(state) => *state = self.call(request, [std::mem::take(state)], &input)?,
+                None => _ = results.push(self.take(request, &input)?),
+            }
+            taken += 1;
+            if results.size() > MOST_BYTES || start.elapsed() > MOST_TIME {
+                break;
+            }
+        }
+        results.extend(state);
+        Ok(taken)
+    }
+
+    fn take(&mut self, request: Head, input: &Value) -> rquickjs::Result<Value> {
+        match request.kind {
+            request::CALL => return self.call(request, [], input),
+            request::MATCH => {
+                let this = self.export(input)?;
+                self.ctx.globals().set("obj", this.clone())?;
+                return Ok(self.function(request).call::<_, Coerced<bool>>((This(this),))?.0.into());
+            }
+            request::MAP => {
+                let this = self.export(input)?;
+                return self.emitter.gather(|| self.function(request).call((This(this),)));
+            }
+            request::COMPILE => self.functions.push(self.export(input)?.get()?),
+            _ => {
+                for (name, value) in input.as_document().into_iter().flat_map(Document::iter) {
+                    self.ctx.globals().set(name, self.export(&value)?)?;
+                }
+            }
+        }
+        Ok(Value::Null)
+    }
+
+    /// `rest` is an array of the arguments after the first.
+    fn call(
+        &self,
+        request: Head,
+        first: impl IntoIterator<Item = Value>,
+        rest: &Value,
+    ) -> rquickjs::Result<Value> {
+        let mut arguments = Args::new_unsized(self.ctx.clone());
+        arguments.this(Object::new(self.ctx.clone())?)?;
+        for argument in first.into_iter().chain(rest.as_array().into_iter().flat_map(|rest| rest.iter())) {
+            arguments.push_arg(self.export(&argument)?)?;
+        }
+        let result = import(self.hooks, &arguments.apply(self.function(request))?)?;
+        Ok(if result.is_nullish() { Value::Null } else { result })
+    }
+
+    fn function(&self, request: Head) -> &Function<'js> {
+        &self.functions[request.number as usize]
+    }
+
+    fn export(&self, value: &Value) -> rquickjs::Result<JsValue<'js>> {
+        export(self.ctx, self.hooks, value)
+    }
+}
