@@ -101,7 +101,7 @@ impl<'a> Trial<'a> {
         let start = Instant::now();
         work(self)?;
         let elapsed = start.elapsed();
-        let cpu = usage::settled_cpu_time(pid)? - cpu_before;
+        let cpu = usage::settled_cpu_time(pid)?.saturating_sub(cpu_before);
         Ok(Measurement { value: elapsed.as_secs_f64(), cpu: Some(cpu.as_secs_f64()), p99: None })
     }
 

@@ -15,13 +15,13 @@ const MOST_BYTES: usize = 64 << 10;
 
 /// Puts a stage that reads ahead before the one whose call can be made early.
 pub(crate) fn insert(stages: &mut Vec<Stage>, environment: &Environment) {
-    // Rows past a limit must not be run at all.
-    if stages.iter().any(|stage| stage.name == "$limit") {
-        return;
-    }
     let call = |stage: &Stage| stage.operation.evaluated_once().into_iter().find_map(Expression::script_call);
     let found = stages.iter().enumerate().find_map(|(at, stage)| Some((at, call(stage)?)));
-    if let Some((at, call)) = found.filter(|(_, call)| call.is_independent(environment)) {
+    // Rows past a limit must not be run at all.
+    if let Some((at, call)) = found
+        && call.is_independent(environment)
+        && stages[at..].iter().all(|stage| stage.name != "$limit")
+    {
         stages.insert(at, Stage::new(stages[at].name, call));
     }
 }

@@ -339,23 +339,18 @@ impl Pipeline {
 
     /// Optimizes the pipeline and starts it.
     pub fn open(&self, run: Run) -> Result<Box<dyn Cursor>> {
-        let mut plan = self.plan(run)?;
-        let environment = &self.context.environment;
+        let (mut plan, environment) = (self.plan(run)?, &self.context.environment);
+        // Clients see whether a batch that ends at a `$limit` closes its cursor.
+        let has_limit = self.stages().any(|stage| stage.name == "$limit");
+        let closes_at_limit = has_limit && plan.stages.iter().all(|stage| FIND_STAGES.contains(&stage.name));
         // A change stream's position is that of the last row read.
-        if environment.script_count() > 0
-            && !self.context.is_nested()
-            && self.find(Trait::ChangeStream).is_none()
-        {
+        let may_read_ahead =
+            || !closes_at_limit && !self.context.is_nested() && self.find(Trait::ChangeStream).is_none();
+        if environment.script_count() > 0 && may_read_ahead() {
             ahead::insert(&mut plan.stages, environment);
         }
-        let like_find = plan.stages.iter().all(|stage| FIND_STAGES.contains(&stage.name));
         let rows = plan.open(run)?;
-        // Clients see whether a batch that ends at a `$limit` closes its cursor.
-        Ok(if like_find || !self.stages().any(|stage| stage.name == "$limit") {
-            rows
-        } else {
-            cursors::concatenate(rows, cursors::empty())
-        })
+        Ok(if has_limit && !closes_at_limit { cursors::concatenate(rows, cursors::empty()) } else { rows })
     }
 }
 

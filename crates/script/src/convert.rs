@@ -117,13 +117,20 @@ pub fn from_js(value: &JsValue) -> Result<Value> {
 }
 
 pub(crate) fn import<'js>(hooks: &Hooks<'js>, value: &JsValue<'js>) -> Result<Value> {
-    Importer { hooks, size: 0 }.value(value, 0)
+    Importer { hooks, size: 0, keeps_unchanged: true }.value(value, 0)
+}
+
+/// [`from_js`] for an argument of `emit`.
+pub(crate) fn from_emitted(value: &JsValue) -> Result<Value> {
+    Importer { hooks: &*Hooks::of(value.ctx())?, size: 0, keeps_unchanged: false }.value(value, 0)
 }
 
 struct Importer<'a, 'js> {
     hooks: &'a Hooks<'js>,
     /// Roughly the bytes made so far. An object that appears many times is copied each time.
     size: usize,
+    /// Whether a whole result that is an unchanged document keeps the ints in its arrays.
+    keeps_unchanged: bool,
 }
 
 impl<'js> Importer<'_, 'js> {
@@ -222,7 +229,10 @@ impl<'js> Importer<'_, 'js> {
             fields.push((name, self.value(&field, depth + 1)?));
         }
         if let Some(origin) = origin {
-            return Ok(restore(fields, origin));
+            let restored = restore(fields, &origin);
+            let is_kept =
+                depth == 0 && self.keeps_unchanged && is_unchanged(origin.as_ref(), restored.as_ref());
+            return Ok(if is_kept { origin } else { restored });
         }
         if depth == 0 && self.hooks.dialect == Dialect::Server {
             fields.sort_by_key(|(name, _)| *name != "_id");
@@ -277,8 +287,8 @@ fn to_text(text: rquickjs::String) -> Result<Str> {
 }
 
 /// Gives the fields of an object made from `origin` their first order back, and their int type if they are
-/// still whole. If nothing changed, the result is `origin` itself, with the ints in its arrays too.
-fn restore(mut fields: Vec<(Str, Value)>, origin: Document) -> Document {
+/// still whole.
+fn restore(mut fields: Vec<(Str, Value)>, origin: &Document) -> Document {
     let mut places: Option<HashMap<Str, usize>> = None;
     let mut restored = DocumentBuilder::with_capacity(origin.size());
     for (place, (name, before)) in origin.as_ref().iter().enumerate() {
@@ -298,8 +308,7 @@ fn restore(mut fields: Vec<(Str, Value)>, origin: Document) -> Document {
     for (name, added) in fields {
         restored.push(&name, added);
     }
-    let restored = restored.finish();
-    if is_unchanged(origin.as_ref(), restored.as_ref()) { origin } else { restored }
+    restored.finish()
 }
 
 fn is_unchanged(before: DocumentRef, after: DocumentRef) -> bool {
@@ -309,6 +318,7 @@ fn is_unchanged(before: DocumentRef, after: DocumentRef) -> bool {
                 (ValueRef::Array(before), ValueRef::Array(after)) => {
                     is_unchanged(before.as_document(), after.as_document())
                 }
+                (ValueRef::Document(before), ValueRef::Document(after)) => is_unchanged(before, after),
                 (ValueRef::Int(before), ValueRef::Double(after)) => f64::from(before) == after,
                 _ => before == after,
             }

@@ -18,7 +18,7 @@ const CODE: &str = "_mongoCode";
 /// Whose rules turn JavaScript values into BSON.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
-    /// mongod's: every number is a double, and a document that comes back unchanged keeps its types.
+    /// mongod's: every number is a double, and a document that comes back keeps the ints of its fields.
     Server,
     /// A driver's: whole numbers that fit are ints.
     Client,

@@ -25,6 +25,12 @@ impl Link {
         self.channel.borrow_mut().receive(&mut || Ok(())).unwrap_or_else(|_| exit())
     }
 
+    /// Returns only if the server lets the worker go on.
+    pub fn ask(&self, kind: u8, number: u32) {
+        self.send(Head { kind, number }, &[]);
+        self.receive();
+    }
+
     /// Returns only if there is room.
     #[inline]
     pub fn take(&self, bytes: usize) {
@@ -47,15 +53,12 @@ impl Link {
     #[cold]
     fn grow(&self) {
         self.granted.set(self.held.get().next_multiple_of(FIRST_GRANT));
-        self.send(Head { kind: reply::GROW, number: self.granted.get() as u32 }, &[]);
-        self.receive();
+        self.ask(reply::GROW, self.granted.get() as u32);
     }
 
     #[cold]
     pub fn give_up(&self) -> ! {
-        self.send(Head { kind: reply::EXHAUSTED, number: 0 }, &[]);
-        // The server may be on its way to sleep, and would then see the end first.
-        self.receive();
+        self.ask(reply::EXHAUSTED, 0);
         exit()
     }
 }

@@ -19,18 +19,17 @@ pub(crate) mod request {
     /// An input is a document for `mapReduce`.
     pub const MAP: u8 = 4;
     /// The first input is a state. Each other holds the arguments that follow it in a call, which gives the next state.
-    /// The one result is the last state.
+    /// Only the last state becomes BSON again, and is the one result.
     pub const FOLD: u8 = 5;
     /// Replaces the engine by a new one.
     pub const RESET: u8 = 6;
-    /// The answer to [`super::reply::GROW`].
-    pub const GRANTED: u8 = 7;
+    /// The answer to [`super::reply::GROW`] and [`super::reply::BUSY`].
+    pub const GO_ON: u8 = 7;
 }
 
 /// From the worker.
 pub(crate) mod reply {
-    /// The body is an array of results, and the number says how many inputs were taken. The worker leaves the rest
-    /// once it has taken long, or has made much.
+    /// The body is an array of results. The worker leaves the other inputs once it has taken long, or has made much.
     pub const DONE: u8 = 0;
     /// The last of the results is the message of an error, and the number is its code.
     pub const FAILED: u8 = 1;
@@ -38,4 +37,6 @@ pub(crate) mod reply {
     pub const GROW: u8 = 2;
     /// The heap is at its limit, and the worker cannot go on.
     pub const EXHAUSTED: u8 = 3;
+    /// A long fold is between two calls, each of which has its own time limit.
+    pub const BUSY: u8 = 4;
 }

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use parking_lot::Mutex;
-use pulkdb_value::{
-    Array, ArrayBuilder, ArrayRef, Context, Document, Error, Result, Str, ToValueRef, Value, array,
-};
+use pulkdb_value::{Array, Context, Document, Error, Result, Str, ToValueRef, Value, array};
 
 use crate::channel::{Head, broken};
 use crate::protocol::request;
@@ -55,7 +53,7 @@ impl Sandbox {
     }
 
     pub fn run(&self, usage: Usage, source: &Str, input: impl ToValueRef, cx: &Context) -> Result<Value> {
-        self.ask(usage as u8, source, &array![input], cx)?.into_last()
+        only(self.ask(usage as u8, source, &array![input], cx)?)
     }
 
     /// The results for the first of the inputs, and for as many more as are quick. Only the last can be an error.
@@ -66,21 +64,13 @@ impl Sandbox {
         inputs: &Array,
         cx: &Context,
     ) -> Result<Vec<Result<Value>>> {
-        let Answers { results, .. } = self.ask(usage as u8, source, inputs, cx)?;
-        if (1..=inputs.len()).contains(&results.len()) { Ok(results) } else { Err(broken()) }
+        let answers = self.ask(usage as u8, source, inputs, cx)?;
+        if (1..=inputs.len()).contains(&answers.len()) { Ok(answers) } else { Err(broken()) }
     }
 
-    /// For each array in `calls`, calls the function with the state and those arguments, which gives the next state.
-    pub fn fold(&self, source: &Str, mut state: Value, calls: ArrayRef, cx: &Context) -> Result<Value> {
-        let mut calls = calls.iter().peekable();
-        while calls.peek().is_some() {
-            let mut inputs = ArrayBuilder::new();
-            inputs.push(state).extend(calls.clone());
-            let answers = self.ask(request::FOLD, source, &inputs.finish(), cx)?;
-            calls.nth(answers.taken.saturating_sub(1));
-            state = answers.into_last()?;
-        }
-        Ok(state)
+    /// The first item is a state. With it and each array of arguments that follows, the function gives the next state.
+    pub fn fold(&self, source: &Str, items: &Array, cx: &Context) -> Result<Value> {
+        only(self.ask(request::FOLD, source, items, cx)?)
     }
 
     fn ask(&self, kind: u8, source: &Str, inputs: &Array, cx: &Context) -> Result<Answers> {
@@ -92,6 +82,10 @@ impl Sandbox {
     }
 }
 
+fn only(mut answers: Answers) -> Result<Value> {
+    answers.pop().ok_or_else(broken)?
+}
+
 impl Shared {
     /// The function's number.
     fn compile(&mut self, source: &Str, cx: &Context) -> Result<u32> {
@@ -100,10 +94,10 @@ impl Shared {
         }
         if !self.globals.is_empty() {
             let globals = array![std::mem::take(&mut self.globals)];
-            self.ask(Head { kind: request::GLOBALS, number: 0 }, &globals, cx)?.into_last()?;
+            only(self.ask(Head { kind: request::GLOBALS, number: 0 }, &globals, cx)?)?;
         }
         let code = array![Value::Code(source.clone())];
-        self.ask(Head { kind: request::COMPILE, number: 0 }, &code, cx)?.into_last()?;
+        only(self.ask(Head { kind: request::COMPILE, number: 0 }, &code, cx)?)?;
         Ok(self.functions.insert_full(source.clone()).0 as u32)
     }
 

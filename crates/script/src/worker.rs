@@ -64,18 +64,8 @@ impl Drop for Process {
     }
 }
 
-pub(crate) struct Answers {
-    /// Only the last can be an error.
-    pub results: Vec<Result<Value>>,
-    /// How many inputs were taken, if none failed.
-    pub taken: usize,
-}
-
-impl Answers {
-    pub fn into_last(mut self) -> Result<Value> {
-        self.results.pop().ok_or_else(broken)?
-    }
-}
+/// Only the last can be an error.
+pub(crate) type Answers = Vec<Result<Value>>;
 
 /// A process with a new engine, and the memory reserved for it.
 pub(crate) struct Worker {
@@ -89,7 +79,7 @@ impl Worker {
         while let Some(process) = { IDLE.lock().pop() } {
             // It may have been killed while it waited.
             let mut worker = Self::new(process)?;
-            if worker.outcome(&mut watch(cx)).is_ok() && matches!(worker.process.child.try_wait(), Ok(None)) {
+            if worker.answers(cx).is_ok() && matches!(worker.process.child.try_wait(), Ok(None)) {
                 return Ok(worker);
             }
             cx.check_now()?;
@@ -97,7 +87,7 @@ impl Worker {
         let failed =
             |cause| error!(Code::JSInterpreterFailure, "cannot start a process for JavaScript: {cause}");
         let mut worker = Self::new(Process::spawn().map_err(failed)?)?;
-        worker.outcome(&mut watch(cx))?;
+        worker.answers(cx)?;
         Ok(worker)
     }
 
@@ -109,34 +99,36 @@ impl Worker {
 
     /// After an error, the worker has to be dropped. A script's own errors are among the answers.
     pub fn ask(&mut self, head: Head, inputs: &Array, cx: &Context) -> Result<Answers> {
-        let mut check = watch(cx);
-        self.process.channel.send(head, inputs.as_document().as_bytes(), &mut check)?;
-        self.outcome(&mut check)
+        self.most_held = self.most_held.max(inputs.size());
+        self.process.channel.send(head, inputs.as_document().as_bytes(), &mut watch(cx))?;
+        self.answers(cx)
     }
 
-    fn outcome(&mut self, check: &mut impl FnMut() -> Result<()>) -> Result<Answers> {
+    fn answers(&mut self, cx: &Context) -> Result<Answers> {
+        let mut check = watch(cx);
         loop {
-            let (Head { kind, number }, body) = self.process.channel.receive(check)?;
-            self.most_held = self.most_held.max(body.len());
+            let (Head { kind, number }, body) = self.process.channel.receive(&mut check)?;
             match kind {
                 reply::DONE | reply::FAILED => {
+                    self.most_held = self.most_held.max(body.len());
                     Reservation::check(body.len())?;
-                    let mut results =
+                    let mut answers =
                         Vec::from_iter(Document::parse(body.into())?.iter().map(|(_, result)| Ok(result)));
-                    if let (reply::FAILED, Some(last)) = (kind, results.last_mut()) {
+                    if let (reply::FAILED, Some(last)) = (kind, answers.last_mut()) {
                         let message = last.as_ref().ok().and_then(Value::as_str).unwrap_or_default();
                         *last = Err(error!(number as i32, "{message}"));
                     }
-                    return Ok(Answers { results, taken: number as usize });
+                    return Ok(answers);
                 }
                 reply::GROW => {
                     self.most_held = self.most_held.max(number as usize);
                     self.reservation.set(OVERHEAD + number as usize)?;
-                    self.process.channel.send(Head { kind: request::GRANTED, number }, &[], check)?;
                 }
+                reply::BUSY => check = watch(cx),
                 reply::EXHAUSTED => bail!(Code::JSInterpreterFailure, "Out of memory"),
                 _ => return Err(broken()),
             }
+            self.process.channel.send(Head { kind: request::GO_ON, number: 0 }, &[], &mut check)?;
         }
     }
 

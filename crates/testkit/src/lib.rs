@@ -16,7 +16,7 @@ pub mod script;
 pub use client::{Client, Request, batch_of, check_reply, parse_reply};
 pub use notation::{format, parse, parse_value};
 pub use postgres::Postgres;
-pub use process::{ServerProcess, free_port};
+pub use process::{ServerProcess, children, free_port};
 
 /// Either the server's refusal, as a [`pulkdb_value::Error`], or whatever else went wrong.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

@@ -124,6 +124,15 @@ impl Drop for ServerProcess {
     }
 }
 
+/// The processes that one has started and not yet reaped, on Linux.
+pub fn children(parent: u32) -> Vec<u32> {
+    let line = format!("\nPPid:\t{parent}\n");
+    let is_child =
+        |pid: &u32| fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|it| it.contains(&line));
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
+}
+
 /// A loopback port that nothing listens on just now.
 pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())

@@ -171,17 +171,23 @@ impl Context {
         Ok(())
     }
 
-    /// Waits for work that cannot be stopped, for as long as the operation may go on. The work has a thread of its
-    /// own, which it keeps to its end.
+    /// Waits for work that is slow to stop, for as long as the operation may go on. The work has a thread of its
+    /// own, whose context is killed when the wait is given up.
     pub fn await_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-        let (done, outcome) = mpsc::channel();
+        let ((done, outcome), kill) = (mpsc::channel(), Arc::<KillSwitch>::default());
         self.check_now()?;
-        let started = thread::Builder::new().spawn(move || _ = done.send(work()));
+        let own = Self::new(Some(kill.clone()), || {});
+        let started = thread::Builder::new().spawn(move || {
+            let _current = own.enter();
+            _ = done.send(work());
+        });
         started.map_err(|cause| error!(Code::InternalError, "cannot start a thread: {cause}"))?;
         loop {
             match self.blocking(|| outcome.recv_timeout(Duration::from_millis(10))) {
                 Ok(output) => return Ok(output),
-                Err(RecvTimeoutError::Timeout) => self.check_now()?,
+                Err(RecvTimeoutError::Timeout) => {
+                    self.check_now().inspect_err(|error| kill.kill(error.code()))?
+                }
                 Err(_) => bail!(Code::InternalError, "This is a bug in pulkdb: a thread panicked"),
             }
         }

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use pcre2_sys as sys;
 
@@ -58,10 +58,16 @@ thread_local! {
 
 pub type Groups = Vec<Option<Range<usize>>>;
 
+enum Watched {
+    /// With a callout after each repeat, or more.
+    Fully(Program, Callout),
+    /// With too few callouts, or none, so that only a thread of its own can be left behind in time.
+    Partly(Arc<Program>),
+}
+
 pub struct Pcre {
-    plain: Program,
-    /// `None` if the program has no room for even one callout.
-    watched: OnceLock<Option<(Program, Callout)>>,
+    plain: Arc<Program>,
+    watched: OnceLock<Watched>,
     has_repeats: bool,
     pattern: Box<str>,
     options: u32,
@@ -72,7 +78,7 @@ impl Pcre {
     pub fn new(pattern: &str, options: u32) -> Result<Self, String> {
         let options = options | sys::PCRE2_UTF | sys::PCRE2_USE_OFFSET_LIMIT;
         Ok(Self {
-            plain: Program::new(pattern, options)?,
+            plain: Program::new(pattern, options)?.into(),
             watched: OnceLock::new(),
             has_repeats: pattern.contains(['*', '+', '{']),
             pattern: pattern.into(),
@@ -147,47 +153,41 @@ impl Pcre {
 
     #[cold]
     fn search_watched(&self, text: &str, start: usize, scratch: &Scratch) -> Result<bool> {
-        let (program, callout) = match self.watched.get_or_init(|| self.compile_watched()) {
-            Some((program, callout)) => (program, *callout),
-            None => (&self.plain, watch as Callout),
-        };
-        // What a deep search allocates goes with these.
-        let (own, mut interruption) = (Scratch::new(scratch.group_count()), None::<Error>);
-        own.limit(STEPS_PER_START, MEMORY_LIMIT);
-        // SAFETY: `interruption` outlives both runs, and nothing else touches it until they are over.
-        unsafe { pcre2_set_callout_8(own.context, callout, (&raw mut interruption).cast()) };
-        let mut outcome = program.run(text, start, 0, &own);
-        if matches!(outcome, sys::PCRE2_ERROR_MATCHLIMIT | sys::PCRE2_ERROR_JIT_STACKLIMIT) {
-            outcome = program.run(text, start, sys::PCRE2_NO_JIT, &own);
-        }
-        match outcome {
-            sys::PCRE2_ERROR_NOMATCH => Ok(false),
-            0.. => {
-                // SAFETY: they are two allocations, with the same number of offsets.
-                unsafe {
-                    ptr::copy_nonoverlapping(own.offsets(), scratch.offsets(), 2 * own.group_count() as usize)
-                };
-                Ok(true)
+        let groups = scratch.group_count();
+        let found = match self.watched.get_or_init(|| self.compile_watched()) {
+            Watched::Fully(program, callout) => program.run_watched(text, start, groups, *callout)?,
+            Watched::Partly(program) => {
+                let (program, text) = (program.clone(), text.to_owned());
+                let search = move || program.run_watched(&text, start, groups, watch_closely);
+                Context::with_current(|cx| cx.await_thread(search))??
             }
-            code => Err(interruption.unwrap_or_else(|| {
-                error!(GAVE_UP, "Error occurred while executing the regular expression: {}", describe(code))
-            })),
-        }
+        };
+        // SAFETY: they are two allocations, with the same number of offsets.
+        let keep =
+            |offsets: Vec<usize>| unsafe { scratch.offsets().copy_from(offsets.as_ptr(), offsets.len()) };
+        Ok(found.map(keep).is_some())
     }
 
     /// A program may take 64 KB, so a large one gets as many callouts as fit.
-    fn compile_watched(&self) -> Option<(Program, Callout)> {
+    fn compile_watched(&self) -> Watched {
         if let Ok(program) = Program::new(&self.pattern, self.options | sys::PCRE2_AUTO_CALLOUT) {
-            return Some((program, watch));
+            return Watched::Fully(program, watch);
         }
         let places = callouts::places(&self.pattern);
-        (0..=places.len().ilog2() + 1).find_map(|halvings| {
+        let compile = |halvings: u32| {
             let (marked, ends) =
                 callouts::insert(&self.pattern, places.iter().copied().step_by(1 << halvings));
             let program = Program::new(&marked, self.options).ok()?;
             let found = program.callout_ends();
-            ends.iter().all(|end| found.contains(end)).then_some((program, watch_closely as Callout))
-        })
+            ends.iter().all(|end| found.contains(end)).then_some(program)
+        };
+        match compile(0) {
+            Some(program) => Watched::Fully(program, watch_closely),
+            None => {
+                let sparse = (1..=places.len().ilog2() + 1).find_map(compile);
+                Watched::Partly(sparse.map_or_else(|| self.plain.clone(), Arc::new))
+            }
+        }
     }
 }
 
@@ -202,7 +202,7 @@ extern "C" fn watch_closely(_: *mut c_void, interruption: *mut c_void) -> c_int 
 
 fn report(outcome: Result<()>, interruption: *mut c_void) -> c_int {
     let Err(error) = outcome else { return 0 };
-    // SAFETY: it is the pointer that `search_watched` gave.
+    // SAFETY: it is the pointer that `run_watched` gave.
     unsafe { *interruption.cast::<Option<Error>>() = Some(error) };
     sys::PCRE2_ERROR_CALLOUT
 }
@@ -279,6 +279,32 @@ impl Program {
         ends
     }
 
+    /// The offsets of a match's groups.
+    fn run_watched(
+        &self,
+        text: &str,
+        start: usize,
+        groups: u32,
+        callout: Callout,
+    ) -> Result<Option<Vec<usize>>> {
+        // What a deep search allocates goes with these.
+        let (own, mut interruption) = (Scratch::new(groups), None::<Error>);
+        own.limit(STEPS_PER_START, MEMORY_LIMIT);
+        // SAFETY: `interruption` outlives both runs, and nothing else touches it until they are over.
+        unsafe { pcre2_set_callout_8(own.context, callout, (&raw mut interruption).cast()) };
+        let mut outcome = self.run(text, start, 0, &own);
+        if matches!(outcome, sys::PCRE2_ERROR_MATCHLIMIT | sys::PCRE2_ERROR_JIT_STACKLIMIT) {
+            outcome = self.run(text, start, sys::PCRE2_NO_JIT, &own);
+        }
+        match outcome {
+            sys::PCRE2_ERROR_NOMATCH => Ok(None),
+            0.. => Ok(Some(own.found().to_vec())),
+            code => Err(interruption.unwrap_or_else(|| {
+                error!(GAVE_UP, "Error occurred while executing the regular expression: {}", describe(code))
+            })),
+        }
+    }
+
     /// `start` is at a character.
     #[inline]
     fn run(&self, text: &str, start: usize, options: u32, scratch: &Scratch) -> c_int {
@@ -349,11 +375,14 @@ impl Scratch {
         unsafe { sys::pcre2_get_ovector_pointer_8(self.data) }
     }
 
-    /// Only after a match of a program with as many groups.
-    fn groups(&self) -> Groups {
+    /// Only after a match of a program with as many groups, or more.
+    fn found(&self) -> &[usize] {
         // SAFETY: a match sets both offsets of each of the program's groups.
-        let offsets = unsafe { std::slice::from_raw_parts(self.offsets(), 2 * self.group_count() as usize) };
-        offsets.chunks(2).map(|ends| (ends[0] != sys::PCRE2_UNSET).then(|| ends[0]..ends[1])).collect()
+        unsafe { std::slice::from_raw_parts(self.offsets(), 2 * self.group_count() as usize) }
+    }
+
+    fn groups(&self) -> Groups {
+        self.found().chunks(2).map(|ends| (ends[0] != sys::PCRE2_UNSET).then(|| ends[0]..ends[1])).collect()
     }
 }
 
@@ -436,5 +465,23 @@ mod tests {
             let _current = cx.enter();
             assert_eq!(pcre.is_match(&text).unwrap_err().code(), Code::MaxTimeMSExpired, "{start}");
         }
+    }
+
+    #[test]
+    fn a_pattern_with_no_room_for_a_callout_matches_and_stops() {
+        let pattern = |length: usize| format!(r"(a+)+!|\Gx{}{}", "[a-y]".repeat(1950), "z".repeat(length));
+        let longest =
+            Vec::from_iter(0..2000).partition_point(|length| Pcre::new(&pattern(*length), 0).is_ok()) - 1;
+        let pcre = Pcre::new(&pattern(longest), 0).unwrap();
+        assert!(
+            matches!(pcre.compile_watched(), Watched::Partly(program) if Arc::ptr_eq(&program, &pcre.plain))
+        );
+        let text = "-".repeat(40_000) + "aa!";
+        assert_eq!(pcre.captures(&text, 0).unwrap(), Some(vec![Some(40_000..40_003), Some(40_000..40_002)]));
+        let mut cx = Context::default();
+        cx.set_deadline(Some(std::time::Instant::now() + std::time::Duration::from_millis(20)));
+        let _current = cx.enter();
+        let hard = format!("{}b", "a".repeat(15)).repeat(5000);
+        assert_eq!(pcre.is_match(&hard).unwrap_err().code(), Code::MaxTimeMSExpired);
     }
 }

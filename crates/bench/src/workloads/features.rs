@@ -9,7 +9,7 @@ use crate::data;
 use crate::trial::{Measurement, Trial, aggregate, batches, count, find, request};
 
 /// The slower features read only this many orders.
-const SOME: i32 = 20_000;
+pub const SOME: i32 = 20_000;
 
 pub static WORKLOADS: &[Workload] = &[
     Workload::new("distinct", |trial| scan(trial, 1, parse("{distinct: 'orders', key: 'address.city'}")))
@@ -21,7 +21,6 @@ pub static WORKLOADS: &[Workload] = &[
         .per("document"),
     Workload::new("Decimal arithmetic", |trial| some(trial, DECIMALS, None)).per("document"),
     Workload::new("$facet of buckets and counts", |trial| some(trial, FACET, None)).per("document"),
-    Workload::new("$function", |trial| some(trial, FUNCTION, None)).per("document"),
     Workload::new("$out", |trial| copy(trial, "{$out: 'copy'}")).per("document"),
     Workload::new("$merge", |trial| copy(trial, "{$merge: 'copy'}")).per("document"),
     Workload::new("$graphLookup", graph).per("document reached"),
@@ -50,10 +49,6 @@ const FACET: &str = "{$facet: {
     statuses: [{$sortByCount: '$status'}, {$sort: {_id: 1}}],
 }}";
 
-const FUNCTION: &str = "{$group: {_id: null, all: {$sum: {$function: {
-    body: 'function(total, note) { return total + note.length }', args: ['$total', '$note'], lang: 'js',
-}}}}}";
-
 const VALIDATED: &str =
     "{create: 'special', validator: {$jsonSchema: {required: ['user', 'items'], properties: {
     status: {enum: ['new', 'paid', 'served', 'cancelled']},
@@ -63,7 +58,7 @@ const CAPPED: &str = "{create: 'special', capped: true, size: 10000000, max: 100
 const SERIES: &str = "{create: 'special', timeseries: {timeField: 'created', metaField: 'status'}}";
 
 /// The time for each of the first orders to go through some stages.
-fn some(trial: &mut Trial, stages: &str, locale: Option<&str>) -> Result<Measurement> {
+pub fn some(trial: &mut Trial, stages: &str, locale: Option<&str>) -> Result<Measurement> {
     data::orders(trial)?;
     let documents = trial.scaled(SOME);
     let command = aggregate("orders", &format!("[{{$limit: {documents}}}, {stages}]"))

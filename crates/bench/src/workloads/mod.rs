@@ -4,6 +4,7 @@
 mod bulk;
 mod features;
 mod indexes;
+mod javascript;
 mod large;
 mod process;
 mod scans;
@@ -23,6 +24,7 @@ pub static FAMILIES: &[(&str, &[Workload])] = &[
     ("bulk", bulk::WORKLOADS),
     ("scans", scans::WORKLOADS),
     ("features", features::WORKLOADS),
+    ("javascript", javascript::WORKLOADS),
     ("indexes", indexes::WORKLOADS),
     ("ycsb", ycsb::WORKLOADS),
     ("large", large::WORKLOADS),

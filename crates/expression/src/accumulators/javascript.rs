@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use pulkdb_script::{Sandbox, Usage};
 use pulkdb_value::display::Computed;
 use pulkdb_value::{
-    Array, ArrayBuilder, Context, MAX_DOCUMENT_SIZE, Result, Str, Value, ValueRef, array, bail, doc, ensure,
-    error,
+    Array, ArrayBuilder, Context, MAX_DOCUMENT_SIZE, Reservation, Result, Str, Value, ValueRef, array, bail,
+    doc, ensure, error,
 };
 
 use super::{Accumulator, AccumulatorOperands, AccumulatorSpec, Kind};
@@ -20,9 +20,9 @@ pub(super) static ACCUMULATORS: &[Kind] = &[
     Kind::new("$_internalJsReduce", parse_reduce, Reduce::start),
 ];
 
-/// How many bytes of arguments may wait in one group, and in all.
-const GROUP_PENDING: usize = 8 << 10;
-const ALL_PENDING: usize = 1 << 20;
+/// Once this many bytes of arguments wait in all groups together, a group makes its calls when it has the second many.
+const ALL_PENDING: usize = 8 << 20;
+const GROUP_PENDING: usize = 256;
 
 const MISSING: &str = "{op} missing required argument '{name}'";
 
@@ -81,11 +81,13 @@ fn parse_custom(
     })
 }
 
+/// As in mongod, the calls of `accumulate` are put off and made together, and the state stays JavaScript between them.
 struct Custom {
     functions: Arc<Functions>,
     state: Value,
-    /// The arguments of the calls of `accumulate` that are put off, as in mongod, to be made in one trip.
+    /// The arguments of those calls.
     pending: Option<ArrayBuilder>,
+    reservation: Reservation,
 }
 
 impl Custom {
@@ -95,7 +97,7 @@ impl Custom {
             bail!(4544711, "$accumulator initArgs must evaluate to an array: {}", Computed(initial))
         };
         let state = functions.call(&functions.init, arguments, cx)?;
-        Ok(Box::new(Self { functions, state, pending: None }))
+        Ok(Box::new(Self { functions, state, pending: None, reservation: Reservation::default() }))
     }
 
     fn pending_bytes(&self) -> usize {
@@ -104,7 +106,7 @@ impl Custom {
 
     fn clear_pending(&mut self) {
         self.functions.pending.fetch_sub(self.pending_bytes(), Relaxed);
-        self.pending = None;
+        (self.pending, self.reservation) = Default::default();
     }
 }
 
@@ -134,7 +136,8 @@ impl Accumulator for Custom {
         );
         let before = self.pending_bytes();
         let bytes = self.pending.get_or_insert_default().push(input).size();
-        if self.functions.pending.fetch_add(bytes - before, Relaxed) > ALL_PENDING || bytes > GROUP_PENDING {
+        let all = self.functions.pending.fetch_add(bytes - before, Relaxed) + bytes - before;
+        if all > ALL_PENDING && bytes > GROUP_PENDING || self.reservation.set(bytes).is_err() {
             self.state = self.partial(cx)?;
             self.clear_pending();
         }
@@ -142,8 +145,11 @@ impl Accumulator for Custom {
     }
 
     fn partial(&self, cx: &Context) -> Result<Value> {
-        let calls = self.pending.clone().unwrap_or_default().finish();
-        self.functions.sandbox()?.fold(&self.functions.accumulate, self.state.clone(), calls.as_ref(), cx)
+        let Some(calls) = self.pending.clone().map(ArrayBuilder::finish) else {
+            return Ok(self.state.clone());
+        };
+        let items = [self.state.as_ref()].into_iter().chain(calls.refs()).collect();
+        self.functions.sandbox()?.fold(&self.functions.accumulate, &items, cx)
     }
 
     fn merge(&mut self, partial: ValueRef, cx: &Context) -> Result<()> {
@@ -153,7 +159,7 @@ impl Accumulator for Custom {
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.state.size()
+        size_of::<Self>() + self.state.size() + self.pending_bytes().min(GROUP_PENDING)
     }
 
     fn finish(&self, cx: &Context) -> Result<Value> {

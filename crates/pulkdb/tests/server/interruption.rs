@@ -135,6 +135,7 @@ fn regular_expressions_and_javascript_stop() {
     client.insert(DB, "long", &[doc! { "s": hard(900_000) }]).unwrap();
     let words = String::from_iter((0..3000).map(|n| format!("|w{n}")));
     client.insert(DB, "plain", &vec![doc! { "s": "a".repeat(32_000) }; 10]).unwrap();
+    let variables = String::from_iter((0..60_000).map(|n| format!("let v{n};")));
     let spin = "'function() { for (;;); }'";
     for command in [
         "{find: 'short', filter: {s: /(a+)+$/}}".into(),
@@ -146,6 +147,11 @@ fn regular_expressions_and_javascript_stop() {
         format!("{{find: 'long', filter: {{$where: {spin}}}}}"),
         "{find: 'plain', filter: {$where: 'a = []; for (i = 0; i < 60; i++) a = [a, a]; Object.bsonsize({a})'}}".into(),
         "{find: 'long', filter: {$where: 'sleep(1e9)'}}".into(),
+        "{find: 'long', filter: {$where: '[].reverse.call({length: 2 ** 53 - 1})'}}".into(),
+        format!("{{find: 'long', filter: {{$where: 'function() {{ {variables}{} }}'}}}}", "v0;".repeat(1_000_000)),
+        aggregate("long", &format!(
+            "{{$group: {{_id: 1, a: {{$accumulator: {{init: '1', accumulate: {spin}, accumulateArgs: [], merge: '1'}}}}}}}}"
+        )),
         "{find: 'long', filter: {$where: 'function() {}, (function() { for (;;); })()'}}".into(),
         format!("{{mapReduce: 'long', map: {spin}, reduce: {spin}, out: {{inline: 1}}}}"),
         aggregate("long", &format!("{{$set: {{s: {{$function: {{body: {spin}, args: [], lang: 'js'}}}}}}}}")),

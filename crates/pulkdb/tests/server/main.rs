@@ -24,3 +24,5 @@ mod support;
 mod tls;
 mod transactions;
 mod wire;
+#[cfg(target_os = "linux")]
+mod workers;
