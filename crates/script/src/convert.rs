@@ -146,6 +146,7 @@ impl<'js> Importer<'_, 'js> {
                 "Converting from JavaScript to BSON failed: Object size exceeds limit of {MAX_SIZE} bytes."
             ));
         }
+        self.hooks.link.as_ref().inspect(|link| link.expect(self.size));
         Ok(())
     }
 

@@ -27,6 +27,7 @@ impl Emitter {
         let outcome = map();
         let pairs = self.emitted.take().unwrap_or_default();
         self.link.give_back(pairs.size() - empty);
+        self.link.expect(pairs.size());
         outcome.map(|()| pairs.finish().into())
     }
 

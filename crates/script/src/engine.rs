@@ -1,5 +1,6 @@
 //! A QuickJS runtime that knows the BSON types.
 
+use std::rc::Rc;
 use std::sync::OnceLock;
 
 use pulkdb_value::{Code, Error, Result, error};
@@ -8,6 +9,8 @@ use rquickjs::object::Property;
 use rquickjs::runtime::UserDataGuard;
 use rquickjs::{Atom, Coerced, Ctx, Exception, Function, JsLifetime, Module, Object, Runtime};
 
+use crate::allocator::Metered;
+use crate::link::Link;
 use crate::natives;
 
 /// Half of a thread's usual stack. The conversion of deep values counts against it too.
@@ -33,6 +36,8 @@ pub(crate) struct Hooks<'js> {
     pub object_prototype: Object<'js>,
     pub id_prototype: Object<'js>,
     pub parts_key: Atom<'js>,
+    /// In a worker, where results count towards its memory.
+    pub link: Option<Rc<Link>>,
 }
 
 // SAFETY: `Changed` is this type with only its lifetime replaced, as the trait requires.
@@ -41,10 +46,11 @@ unsafe impl<'js> JsLifetime<'js> for Hooks<'js> {
 }
 
 impl<'js> Hooks<'js> {
-    fn new(dialect: Dialect, host: &Object<'js>) -> rquickjs::Result<Self> {
+    fn new(dialect: Dialect, host: &Object<'js>, link: Option<Rc<Link>>) -> rquickjs::Result<Self> {
         let prototype = |name: &str| host.ctx().globals().get::<_, Object>(name)?.get("prototype");
         Ok(Self {
             dialect,
+            link,
             wrap: host.get("wrap")?,
             unwrap: host.get("unwrap")?,
             document_prototype: host.get("documentPrototype")?,
@@ -97,17 +103,21 @@ impl Engine {
         prelude: &Prelude,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
     ) -> Result<Self> {
-        Self::start_in(Runtime::new(), dialect, prelude, install)
+        Self::start_in(None, dialect, prelude, install)
     }
 
     pub(crate) fn start_in(
-        runtime: rquickjs::Result<Runtime>,
+        link: Option<Rc<Link>>,
         dialect: Dialect,
         prelude: &Prelude,
         install: impl for<'js> FnOnce(&Object<'js>) -> rquickjs::Result<()>,
     ) -> Result<Self> {
         let failed = |fault| error!(Code::JSInterpreterFailure, "cannot start JavaScript: {fault}");
-        let runtime = runtime.map_err(failed)?;
+        let runtime = link
+            .clone()
+            .map(Metered::new)
+            .map_or_else(Runtime::new, Runtime::new_with_alloc)
+            .map_err(failed)?;
         runtime.set_max_stack_size(STACK_SIZE);
         let engine = Self(rquickjs::Context::full(&runtime).map_err(failed)?);
         engine.run(|ctx| {
@@ -115,7 +125,9 @@ impl Engine {
             natives::install(&host)?;
             install(&host)?;
             prelude.load(ctx)?.call::<_, ()>((host.clone(),))?;
-            ctx.store_userdata(Hooks::new(dialect, &host)?).map(drop).map_err(|_| rquickjs::Error::Unknown)
+            ctx.store_userdata(Hooks::new(dialect, &host, link)?)
+                .map(drop)
+                .map_err(|_| rquickjs::Error::Unknown)
         })?;
         Ok(engine)
     }

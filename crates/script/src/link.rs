@@ -35,8 +35,15 @@ impl Link {
     #[inline]
     pub fn take(&self, bytes: usize) {
         self.held.update(|held| held + bytes);
-        if self.held.get() > self.granted.get() {
-            self.grow();
+        self.expect(0);
+    }
+
+    /// Returns only if there is room for a result of this size, and for its copies on the way to the server.
+    #[inline]
+    pub fn expect(&self, result: usize) {
+        let wanted = self.held.get() + 3 * result;
+        if wanted > self.granted.get() {
+            self.grow(wanted);
         }
     }
 
@@ -51,8 +58,8 @@ impl Link {
     }
 
     #[cold]
-    fn grow(&self) {
-        self.granted.set(self.held.get().next_multiple_of(FIRST_GRANT));
+    fn grow(&self, wanted: usize) {
+        self.granted.set(wanted.next_multiple_of(FIRST_GRANT));
         self.ask(reply::GROW, self.granted.get() as u32);
     }
 

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use pulkdb_value::{Array, ArrayBuilder, Document, Result, Value};
 use rquickjs::function::{Args, Func, Rest, This};
-use rquickjs::{Coerced, Ctx, Function, Object, Runtime, Value as JsValue};
+use rquickjs::{Coerced, Ctx, Function, Object, Value as JsValue};
 
-use crate::allocator::Metered;
 use crate::channel::Head;
 use crate::convert::{export, from_emitted, import};
 use crate::emitter::Emitter;
@@ -37,6 +36,8 @@ pub(crate) fn serve(link: &Rc<Link>) -> Result<()> {
             if request.kind == request::RESET {
                 return Ok(());
             }
+            let size = inputs.len();
+            link.take(size);
             results = ArrayBuilder::new();
             reply = match session.answer(request, &Document::from_stored(inputs.into()), &mut results) {
                 Ok(()) => Head { kind: reply::DONE, number: 0 },
@@ -46,13 +47,13 @@ pub(crate) fn serve(link: &Rc<Link>) -> Result<()> {
                     Head { kind: reply::FAILED, number: error.code().0 as u32 }
                 }
             };
+            link.give_back(size);
         }
     })
 }
 
 fn start_engine(link: &Rc<Link>, emitter: Rc<Emitter>) -> Result<Engine> {
-    let runtime = Runtime::new_with_alloc(Metered::new(link.clone()));
-    Engine::start_in(runtime, Dialect::Server, &PRELUDE, |host| {
+    Engine::start_in(Some(link.clone()), Dialect::Server, &PRELUDE, |host| {
         host.set("sleep", Func::from(|millis: f64| thread::sleep(Duration::from_millis(millis as u64))))?;
         host.set(
             "emit",

@@ -21,7 +21,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// The memory of a process beside its engine's.
 const OVERHEAD: usize = 1 << 20;
-/// A worker that has held more is not used again, as it might not give the memory back.
+/// A worker that has been granted more is not used again, as it might not give the memory back.
 const MOST_REUSED: usize = 8 << 20;
 const MOST_IDLE: usize = 4;
 
@@ -71,7 +71,7 @@ pub(crate) type Answers = Vec<Result<Value>>;
 pub(crate) struct Worker {
     process: Process,
     reservation: Reservation,
-    most_held: usize,
+    granted: usize,
 }
 
 impl Worker {
@@ -94,12 +94,11 @@ impl Worker {
     fn new(process: Process) -> Result<Self> {
         let mut reservation = Reservation::default();
         reservation.set(OVERHEAD + FIRST_GRANT)?;
-        Ok(Self { process, reservation, most_held: 0 })
+        Ok(Self { process, reservation, granted: FIRST_GRANT })
     }
 
     /// After an error, the worker has to be dropped. A script's own errors are among the answers.
     pub fn ask(&mut self, head: Head, inputs: &Array, cx: &Context) -> Result<Answers> {
-        self.most_held = self.most_held.max(inputs.size());
         self.process.channel.send(head, inputs.as_document().as_bytes(), &mut watch(cx))?;
         self.answers(cx)
     }
@@ -110,8 +109,6 @@ impl Worker {
             let (Head { kind, number }, body) = self.process.channel.receive(&mut check)?;
             match kind {
                 reply::DONE | reply::FAILED => {
-                    self.most_held = self.most_held.max(body.len());
-                    Reservation::check(body.len())?;
                     let mut answers =
                         Vec::from_iter(Document::parse(body.into())?.iter().map(|(_, result)| Ok(result)));
                     if let (reply::FAILED, Some(last)) = (kind, answers.last_mut()) {
@@ -121,8 +118,8 @@ impl Worker {
                     return Ok(answers);
                 }
                 reply::GROW => {
-                    self.most_held = self.most_held.max(number as usize);
-                    self.reservation.set(OVERHEAD + number as usize)?;
+                    self.granted = number as usize;
+                    self.reservation.set(OVERHEAD + self.granted)?;
                 }
                 reply::BUSY => check = watch(cx),
                 reply::EXHAUSTED => bail!(Code::JSInterpreterFailure, "Out of memory"),
@@ -135,7 +132,7 @@ impl Worker {
     /// Keeps the process for a later command, if it is worth it.
     pub fn release(mut self) {
         let mut idle = IDLE.lock();
-        if self.most_held <= MOST_REUSED
+        if self.granted <= MOST_REUSED
             && idle.len() < MOST_IDLE
             && self
                 .process

@@ -108,9 +108,11 @@ fn scripts_run_after_the_program_has_been_removed() {
 #[test]
 fn a_server_and_its_workers_keep_to_one_budget() {
     let (server, mut client) = start(BINARY, &["--memoryBudgetMB", "256"]);
-    for source in
-        ["for (var all = []; ; ) all.push(new Uint8Array(1e6).fill(1))", "Function('_=>_;'.repeat(2e6))"]
-    {
+    for source in [
+        "for (var all = []; ; ) all.push(new Uint8Array(1e6).fill(1))",
+        "Function('_=>_;'.repeat(2e6))",
+        "Object.bsonsize({ a: [Array(60).fill('x'.repeat(1e6))] })",
+    ] {
         let mut most = 0;
         let reply = thread::scope(|scope| {
             let asking = scope.spawn(|| client.reply(DB, &find(source)).unwrap());
