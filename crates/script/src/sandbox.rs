@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use parking_lot::Mutex;
-use pulkdb_value::{Array, Context, Document, Error, Result, Str, ToValueRef, Value, array};
+use pulkdb_value::{Array, Context, Document, Result, Str, ToValueRef, Value, array};
 
 use crate::channel::{Head, broken};
 use crate::protocol::request;
@@ -31,12 +31,10 @@ pub struct Sandbox(Arc<Mutex<Shared>>);
 
 #[derive(Default)]
 struct Shared {
-    /// Those that the worker has yet to be given.
     globals: Document,
     functions: IndexSet<Str, foldhash::fast::RandomState>,
+    /// One that is stopped or fails is replaced, for the next statement of a batch of writes.
     worker: Option<Worker>,
-    /// Why the worker was ended, and the globals with it.
-    failure: Option<Error>,
 }
 
 impl Sandbox {
@@ -92,8 +90,8 @@ impl Shared {
         if let Some(number) = self.functions.get_index_of(source) {
             return Ok(number as u32);
         }
-        if !self.globals.is_empty() {
-            let globals = array![std::mem::take(&mut self.globals)];
+        if self.worker.is_none() && !self.globals.is_empty() {
+            let globals = array![self.globals];
             only(self.ask(Head { kind: request::GLOBALS, number: 0 }, &globals, cx)?)?;
         }
         let code = array![Value::Code(source.clone())];
@@ -102,12 +100,11 @@ impl Shared {
     }
 
     fn ask(&mut self, head: Head, inputs: &Array, cx: &Context) -> Result<Answers> {
-        let outcome = match (&self.failure, &mut self.worker) {
-            (Some(failure), _) => return Err(failure.clone()),
-            (_, Some(worker)) => worker.ask(head, inputs, cx),
-            (_, none) => Worker::hire(cx).and_then(|worker| none.insert(worker).ask(head, inputs, cx)),
-        };
-        outcome.inspect_err(|failure| (self.worker, self.failure) = (None, Some(failure.clone())))
+        let worker = self.worker.take().map_or_else(|| Worker::hire(cx), Ok)?;
+        self.worker.insert(worker).ask(head, inputs, cx).inspect_err(|_| {
+            self.worker = None;
+            self.functions.clear();
+        })
     }
 }
 
@@ -181,16 +178,15 @@ mod tests {
     }
 
     #[test]
-    fn a_sandbox_outlives_an_exception_and_never_goes_on_without_its_globals() {
+    fn a_sandbox_outlives_an_exception_and_starts_anew_when_out_of_memory() {
         let (sandbox, cx) = (Sandbox::with_globals(doc! { "n": 1 }), Context::default());
         let call = |source: &str| {
             sandbox.run(Usage::Call, &source.into(), array![], &cx).map_err(|error| error.to_string())
         };
         assert!(call("function (").is_err() && call("n++; null.a").is_err());
         assert_eq!(call("n"), Ok(Value::Double(2.0)));
-        for source in ["try { new ArrayBuffer(1e9) } catch (e) {} return 1", "typeof n"] {
-            assert_eq!(call(source), Err("Out of memory".into()));
-        }
+        assert_eq!(call("try { new ArrayBuffer(1e9) } catch (e) {} return 1"), Err("Out of memory".into()));
+        assert_eq!(call("n"), Ok(Value::Double(1.0)));
     }
 
     #[test]
