@@ -3,10 +3,14 @@
 use pulkdb_script::Usage;
 use pulkdb_value::{Context, Result, Row, Value};
 
+use crate::Expression;
 use crate::expression::Node;
 use crate::operators::javascript::Function;
-use crate::{Environment, Expression};
 
+/// These evaluate each operand once.
+const COMPARISONS: [&str; 7] = ["$eq", "$ne", "$gt", "$gte", "$lt", "$lte", "$not"];
+
+#[derive(Clone)]
 pub struct ScriptCall {
     call: Expression,
     operand: Expression,
@@ -16,7 +20,7 @@ impl Expression {
     /// A call that is made exactly once whenever this is evaluated.
     pub fn script_call(&self) -> Option<ScriptCall> {
         match self.node() {
-            Node::Call(call) => Function::of(call)
+            Node::Call(call) if !COMPARISONS.contains(&call.operator.name) => Function::of(call)
                 .filter(|function| function.sandbox().is_ok())
                 .map(|_| ScriptCall { call: self.clone(), operand: call.operands[0].clone() }),
             _ => self.children().find_map(Self::script_call),
@@ -25,10 +29,14 @@ impl Expression {
 }
 
 impl ScriptCall {
+    /// How many rows to read ahead, and how many bytes of rows and inputs.
+    pub const MOST_ROWS: usize = 512;
+    pub const MOST_BYTES: usize = 64 << 10;
+
     /// Whether no other script of the command could notice that its calls come early. A reduce function
     /// cannot count on when the map function runs.
-    pub fn is_independent(&self, environment: &Environment) -> bool {
-        self.function().usage == Usage::Map || environment.script_count() == 1
+    pub fn is_independent(&self) -> bool {
+        self.function().usage == Usage::Map || self.function().environment.script_count() == 1
     }
 
     pub fn input(&self, row: &Row, cx: &Context) -> Result<Value> {

@@ -5,21 +5,18 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use pulkdb_expression::{Environment, Expression, ScriptCall};
+use pulkdb_expression::{Expression, ScriptCall};
 use pulkdb_value::{Result, Row, Value};
 
 use crate::{Cursor, Flow, Operation, Progress, Run, Sink, Stage};
 
-const MOST_ROWS: usize = 512;
-const MOST_BYTES: usize = 64 << 10;
-
 /// Puts a stage that reads ahead before the one whose call can be made early.
-pub(crate) fn insert(stages: &mut Vec<Stage>, environment: &Environment) {
+pub(crate) fn insert(stages: &mut Vec<Stage>) {
     let call = |stage: &Stage| stage.operation.evaluated_once().into_iter().find_map(Expression::script_call);
     let found = stages.iter().enumerate().find_map(|(at, stage)| Some((at, call(stage)?)));
     // Rows past a limit must not be run at all.
     if let Some((at, call)) = found
-        && call.is_independent(environment)
+        && call.is_independent()
         && stages[at..].iter().all(|stage| stage.name != "$limit")
     {
         stages.insert(at, Stage::new(stages[at].name, call));
@@ -54,10 +51,15 @@ impl Ahead {
         let mut bytes = 0;
         self.input.pull(run, &mut |row| {
             let input = self.call.input(&row, run.cx);
-            bytes += input.as_ref().map_or(MOST_BYTES, |input| input.size() + row.document.size());
+            bytes +=
+                input.as_ref().map_or(ScriptCall::MOST_BYTES, |input| input.size() + row.document.size());
             self.inputs.push_back(input);
             self.rows.push_back(row);
-            Ok(if bytes < MOST_BYTES && self.rows.len() < MOST_ROWS { Flow::Continue } else { Flow::Stop })
+            Ok(if bytes < ScriptCall::MOST_BYTES && self.rows.len() < ScriptCall::MOST_ROWS {
+                Flow::Continue
+            } else {
+                Flow::Stop
+            })
         })
     }
 

@@ -339,15 +339,15 @@ impl Pipeline {
 
     /// Optimizes the pipeline and starts it.
     pub fn open(&self, run: Run) -> Result<Box<dyn Cursor>> {
-        let (mut plan, environment) = (self.plan(run)?, &self.context.environment);
+        let mut plan = self.plan(run)?;
         // Clients see whether a batch that ends at a `$limit` closes its cursor.
         let has_limit = self.stages().any(|stage| stage.name == "$limit");
         let closes_at_limit = has_limit && plan.stages.iter().all(|stage| FIND_STAGES.contains(&stage.name));
         // A change stream's position is that of the last row read.
         let may_read_ahead =
             || !closes_at_limit && !self.context.is_nested() && self.find(Trait::ChangeStream).is_none();
-        if environment.script_count() > 0 && may_read_ahead() {
-            ahead::insert(&mut plan.stages, environment);
+        if self.context.environment.script_count() > 0 && may_read_ahead() {
+            ahead::insert(&mut plan.stages);
         }
         let rows = plan.open(run)?;
         Ok(if has_limit && !closes_at_limit { cursors::concatenate(rows, cursors::empty()) } else { rows })

@@ -11,7 +11,8 @@ use crate::trial::{Measurement, Trial, aggregate, count, find};
 pub static WORKLOADS: &[Workload] = &[
     Workload::new("$function", |trial| some(trial, FUNCTION, None)).per("document"),
     Workload::new("$function, 8 at once", |trial| crowd(trial, FUNCTION)).per("document"),
-    Workload::new("$function in a filter, 8 at once", |trial| crowd(trial, FILTER)).per("document"),
+    Workload::new("$function under $cond, 8 at once", |trial| crowd(trial, CONDITIONAL)).per("document"),
+    Workload::new("$function in a filter, 8 at once", filter).per("document"),
     Workload::new("$accumulator", |trial| some(trial, ACCUMULATOR, None)).per("document"),
     Workload::new("mapReduce", map_reduce).per("document"),
     Workload::new("$where", scan_where).per("document"),
@@ -22,9 +23,13 @@ const FUNCTION: &str = "{$group: {_id: null, all: {$sum: {$function: {
     body: 'function(total, note) { return total + note.length }', args: ['$total', '$note'], lang: 'js',
 }}}}}";
 
-const FILTER: &str = "{$match: {$expr: {$function: {
+const CONDITIONAL: &str = "{$group: {_id: null, all: {$sum: {$cond: ['$note', {$function: {
+    body: 'function(total, note) { return total + note.length }', args: ['$total', '$note'], lang: 'js',
+}}, 0]}}}}";
+
+const FILTER: &str = "{$expr: {$function: {
     body: 'function(total, note) { return total % 50 == note.length }', args: ['$total', '$note'], lang: 'js',
-}}}}, {$count: 'n'}";
+}}}";
 
 const ACCUMULATOR: &str = "{$group: {_id: '$status', totals: {$accumulator: {
     init: 'function() { return {count: 0, sum: 0} }',
@@ -39,6 +44,12 @@ fn crowd(trial: &mut Trial, stages: &str) -> Result<Measurement> {
     let documents = trial.scaled(SOME);
     let command = aggregate("orders", &format!("[{{$limit: {documents}}}, {stages}]"));
     Ok(trial.time_each(8, 8, |_, _| command.clone())?.per(documents))
+}
+
+fn filter(trial: &mut Trial) -> Result<Measurement> {
+    data::orders(trial)?;
+    let command = count("orders", parse(FILTER));
+    Ok(trial.time_each(8, 8, |_, _| command.clone())?.per(trial.documents()))
 }
 
 fn map_reduce(trial: &mut Trial) -> Result<Measurement> {

@@ -9,6 +9,7 @@ use pulkdb_storage::Direction;
 use pulkdb_value::{Code, Document, Result, Row, error};
 
 use super::Target;
+use super::foresight::Foresight;
 use super::index::IndexScan;
 use crate::plan::IndexPlan;
 use crate::records::{record_id, record_key};
@@ -33,6 +34,9 @@ struct CollectionScan {
     /// The record ids to search next on several cores, once matches have proved rare. `None` in
     /// a scan that must not spread out.
     stretch: Option<u64>,
+    /// A script can tell the order of its calls by its globals.
+    runs_script: bool,
+    foresight: Option<Box<Foresight>>,
 }
 
 pub(super) fn open(target: Target, query: &Query, direction: Direction) -> Box<dyn Cursor> {
@@ -47,6 +51,7 @@ pub(super) fn open(target: Target, query: &Query, direction: Direction) -> Box<d
     let filter = (!matches!(query.filter.root, Node::Always(true))).then(|| query.filter.clone());
     let mut needs = Dependencies::default();
     query.filter.dependencies(&mut needs);
+    let may_look_ahead = direction == Direction::Forward && !query.tailable;
     Box::new(CollectionScan {
         target,
         filter,
@@ -54,7 +59,12 @@ pub(super) fn open(target: Target, query: &Query, direction: Direction) -> Box<d
         remaining: 0..u64::MAX,
         last_seen: None,
         tailable: query.tailable,
-        stretch: (direction == Direction::Forward && !query.tailable && !needs.javascript).then_some(0),
+        stretch: (may_look_ahead && !needs.javascript).then_some(0),
+        runs_script: needs.javascript,
+        foresight: (may_look_ahead && needs.javascript)
+            .then(|| Foresight::of(query.filter))
+            .flatten()
+            .map(Box::new),
     })
 }
 
@@ -110,10 +120,12 @@ impl CollectionScan {
         Ok(None)
     }
 
-    /// Reads one record after another. `None` once matches have proved rare.
+    /// Reads one record after another. `None` once matches have proved rare, or its foresight has to be extended.
     fn read_on(&mut self, txn: &Txn, run: Run, sink: Sink) -> Result<Option<Progress>> {
         let records = self.target.collection.records;
-        let (start, end) = (record_key(self.remaining.start), record_key(self.remaining.end));
+        let horizon = self.foresight.as_ref().map(|it| it.end).filter(|end| *end < self.remaining.end);
+        let (start, end) =
+            (record_key(self.remaining.start), record_key(horizon.unwrap_or(self.remaining.end)));
         let (mut examined, mut matched, mut record, mut rare) = (0, 0, 0, false);
         let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
         let ended = txn.visit(records, range, self.direction, |key, value| {
@@ -121,6 +133,9 @@ impl CollectionScan {
             examined += 1;
             record = record_id(key);
             let document = Document::from_stored(value);
+            if let Some(foresight) = &mut self.foresight {
+                foresight.provide(record, &document);
+            }
             if let Some(filter) = &self.filter
                 && !filter.matches(&document, run.cx)?
             {
@@ -134,7 +149,7 @@ impl CollectionScan {
         });
         txn.examined.add(0, examined);
         let ended = ended?;
-        if ended && !self.tailable {
+        if ended && !self.tailable && horizon.is_none() {
             self.remaining.end = self.remaining.start;
             return Ok(Some(Progress::Exhausted));
         }
@@ -144,6 +159,10 @@ impl CollectionScan {
                 Direction::Forward => self.remaining.start = record + 1,
                 Direction::Backward => self.remaining.end = record,
             }
+        }
+        if let (true, Some(horizon), Some(foresight)) = (ended, horizon, &mut self.foresight) {
+            self.remaining.start = horizon;
+            return foresight.extend(txn, records, run.cx).map(|()| None);
         }
         if rare {
             self.stretch = Some(2 * SPLIT_DOCUMENTS as u64);
@@ -172,7 +191,10 @@ impl Cursor for CollectionScan {
     fn split(&mut self, run: Run, parts: usize) -> Result<Option<Vec<Box<dyn Cursor>>>> {
         let collection = self.target.collection.clone();
         let txn = self.target.enter(run, collection.records)?;
-        if self.stretch.is_none() || txn.collection_totals(&collection)?.entries < SPLIT_DOCUMENTS {
+        if self.direction == Direction::Backward
+            || self.runs_script
+            || txn.collection_totals(&collection)?.entries < SPLIT_DOCUMENTS
+        {
             return Ok(None);
         }
         let first = txn.end_record(&collection, Direction::Forward)?.max(self.remaining.start);

@@ -3,6 +3,7 @@
 
 mod collection;
 mod covered;
+mod foresight;
 mod index;
 mod near;
 mod ranked;

@@ -4,6 +4,7 @@ use parking_lot::Mutex;
 use pulkdb_script::{Sandbox, Usage, fields_of_this};
 use pulkdb_value::{Document, Result, Str, Value, bail, ensure};
 
+use crate::Environment;
 use crate::call::{Args, Call};
 use crate::operator::{Operands, Operator};
 use crate::parse::Parser;
@@ -17,6 +18,7 @@ pub(super) static OPERATORS: &[Operator] = &[
 pub(crate) struct Function {
     pub usage: Usage,
     pub source: Str,
+    pub environment: Environment,
     sandbox: Result<Sandbox>,
     /// The result for the row at hand, if it was [worked out ahead](crate::ScriptCall).
     pub ready: Mutex<Option<Result<Value>>>,
@@ -31,8 +33,8 @@ impl Function {
         operand: &Value,
     ) -> Result<Operands> {
         ensure!(!parser.environment.in_validator, 4660800, "{name} cannot be used inside a validator.");
-        let sandbox = parser.environment.javascript();
-        let function = Self { usage, source: source.clone(), sandbox, ready: Mutex::default() };
+        let (environment, sandbox) = (parser.environment.clone(), parser.environment.javascript());
+        let function = Self { usage, source: source.clone(), environment, sandbox, ready: Mutex::default() };
         Ok(Operands::from(vec![parser.parse(operand)?]).with_prepared(function))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pulkdb_expression::{Dependencies, SortPattern, SortSource};
+use pulkdb_expression::{Dependencies, Expression, SortPattern, SortSource};
 use pulkdb_query::{Features, Filter, Node};
 use pulkdb_value::{Meta, Path, Result, Row, Value, arguments, bail, doc, ensure, error};
 
@@ -59,6 +59,10 @@ impl Match {
 }
 
 impl Operation for Match {
+    fn evaluated_once(&self) -> Vec<&Expression> {
+        if let Node::Expr(expression) = &self.0.root { vec![expression] } else { Vec::new() }
+    }
+
     fn open(self: Arc<Self>, input: Box<dyn Cursor>, _: Run) -> Result<Box<dyn Cursor>> {
         self.refuse_text()?;
         Ok(cursors::map(input, move |row, run| Ok(self.0.matches_row(&row, run.cx)?.then_some(row))))
