@@ -2,8 +2,8 @@
 //! reduce step.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use pulkdb_script::{Sandbox, Usage};
 use pulkdb_value::display::Computed;
 use pulkdb_value::{
@@ -20,8 +20,9 @@ pub(super) static ACCUMULATORS: &[Kind] = &[
     Kind::new("$_internalJsReduce", parse_reduce, Reduce::start),
 ];
 
-/// Once this many bytes of arguments wait in all groups together, a group makes its calls when it has the second many.
+/// How many bytes of arguments may wait in all groups together.
 const ALL_PENDING: usize = 8 << 20;
+/// How many may still wait in one group after that.
 const GROUP_PENDING: usize = 256;
 
 const MISSING: &str = "{op} missing required argument '{name}'";
@@ -46,8 +47,24 @@ struct Functions {
     accumulate: Str,
     merge: Str,
     finalize: Option<Str>,
-    /// The bytes of all groups' [`Custom::pending`].
-    pending: AtomicUsize,
+    backlog: Mutex<Backlog>,
+}
+
+/// The bytes of all groups' [`Custom::pending`].
+#[derive(Default)]
+struct Backlog {
+    bytes: usize,
+    reservation: Reservation,
+}
+
+impl Backlog {
+    /// Takes in a change of one group's bytes, and says whether that group should make its calls.
+    fn change(&mut self, before: usize, after: usize) -> bool {
+        self.bytes = self.bytes - before + after;
+        // Buffers grow by doubling.
+        self.reservation.note(2 * self.bytes);
+        after > GROUP_PENDING && self.bytes > ALL_PENDING.min(self.reservation.share())
+    }
 }
 
 fn parse_custom(
@@ -72,8 +89,14 @@ fn parse_custom(
         other => bail!(4544704, "{name} lang must be a string; found: {}", other.kind()),
     }
     let initial = if given[5].is_missing() { &Array::new().into() } else { &given[5] };
-    let functions =
-        Functions { sandbox: environment.javascript(), init, accumulate, merge, finalize, pending: 0.into() };
+    let functions = Functions {
+        sandbox: environment.javascript(),
+        init,
+        accumulate,
+        merge,
+        finalize,
+        backlog: Mutex::default(),
+    };
     Ok(AccumulatorOperands {
         initializer: Some(Expression::parse(initial, environment)?),
         prepared: Some(Arc::new(Arc::new(functions))),
@@ -87,7 +110,6 @@ struct Custom {
     state: Value,
     /// The arguments of those calls.
     pending: Option<ArrayBuilder>,
-    reservation: Reservation,
 }
 
 impl Custom {
@@ -97,7 +119,7 @@ impl Custom {
             bail!(4544711, "$accumulator initArgs must evaluate to an array: {}", Computed(initial))
         };
         let state = functions.call(&functions.init, arguments, cx)?;
-        Ok(Box::new(Self { functions, state, pending: None, reservation: Reservation::default() }))
+        Ok(Box::new(Self { functions, state, pending: None }))
     }
 
     fn pending_bytes(&self) -> usize {
@@ -105,8 +127,8 @@ impl Custom {
     }
 
     fn clear_pending(&mut self) {
-        self.functions.pending.fetch_sub(self.pending_bytes(), Relaxed);
-        (self.pending, self.reservation) = Default::default();
+        self.functions.backlog.lock().change(self.pending_bytes(), 0);
+        self.pending = None;
     }
 }
 
@@ -136,8 +158,7 @@ impl Accumulator for Custom {
         );
         let before = self.pending_bytes();
         let bytes = self.pending.get_or_insert_default().push(input).size();
-        let all = self.functions.pending.fetch_add(bytes - before, Relaxed) + bytes - before;
-        if all > ALL_PENDING && bytes > GROUP_PENDING || self.reservation.set(bytes).is_err() {
+        if self.functions.backlog.lock().change(before, bytes) {
             self.state = self.partial(cx)?;
             self.clear_pending();
         }
